@@ -6,6 +6,7 @@ import os
 import sys
 import time
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,13 +28,23 @@ def model_path(folder: Path, name: str) -> Path:
     return folder / f"{name}.onnx"
 
 
-def attach_external_weights(graph: onnx.GraphProto, network: nn.Module, data_path: Path) -> None:
+class WeightsAsInputs(nn.Module):
+    """Hides a network's parameters from the exporter. The tracer knows them again when they come as extra inputs."""
+
+    def __init__(self, network: nn.Module, input_count: int) -> None:
+        super().__init__()
+        self.call = lambda inputs: network(*inputs[:input_count])
+
+    def forward(self, *inputs_and_weights: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self.call(inputs_and_weights)
+
+
+def attach_external_weights(graph: onnx.GraphProto, weights: Mapping[str, torch.Tensor], data_path: Path) -> None:
     """Turns the graph inputs that stand for weights into initializers stored in one side file."""
-    weights = network.state_dict()
     with data_path.open("wb") as data:
         for value in [value for value in graph.input if value.name in weights]:
             graph.input.remove(value)
-            array = weights[value.name].numpy()
+            array = weights[value.name].detach().numpy()
             offset = data.seek(-data.tell() % PAGE_SIZE, os.SEEK_CUR)
             data.write(array.data)
             tensor = graph.initializer.add(
@@ -54,24 +65,22 @@ def declare_output_shapes(graph: onnx.GraphProto, model: Model) -> None:
 
 def write_with_torchscript(model: Model, network: nn.Module, path: Path) -> None:
     # A decoder's weights bypass the exporter, which would copy gigabytes several times and untie the embedding.
-    embed_weights = not model.is_decoder
+    external = dict(network.named_parameters()) if model.is_decoder else {}
     serialized = io.BytesIO()
     torch.onnx.export(
-        network,
-        model.tracing_inputs(),
+        WeightsAsInputs(network, len(model.inputs)).eval() if external else network,
+        (*model.tracing_inputs(), *external.values()),
         serialized,  # type: ignore[arg-type]
         dynamo=False,
         opset_version=17,
-        input_names=[tensor.name for tensor in model.inputs],
+        input_names=[*(tensor.name for tensor in model.inputs), *external],
         output_names=[tensor.name for tensor in model.outputs],
         dynamic_axes={tensor.name: tensor.dynamic_axes for tensor in model.inputs},
-        export_params=embed_weights,
-        do_constant_folding=embed_weights,
     )
     proto = onnx.load_from_string(serialized.getvalue())
     declare_output_shapes(proto.graph, model)
-    if not embed_weights:
-        attach_external_weights(proto.graph, network, path.with_suffix(".onnx.data"))
+    if external:
+        attach_external_weights(proto.graph, external, path.with_suffix(".onnx.data"))
     path.write_bytes(proto.SerializeToString())
 
 
