@@ -1,0 +1,227 @@
+#include "base/thread_pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <fstream>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "base/format.h"
+#include "base/memory.h"
+
+namespace camshaft {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+// Longer than the serial gaps within a run, and short enough that an idle session costs nothing.
+constexpr auto kSpinTime = std::chrono::microseconds(500);
+constexpr int kSpinsPerLook = 256;
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// How many forks lie between the first process and this one.
+int fork_generation() {
+  static std::atomic<int> generation;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  return generation.load(std::memory_order_relaxed);
+}
+
+/// The tightest CPU quota of this process's cgroup and its ancestors, in cores.
+int quota_cores() {
+  int cores = kMaxThreads;
+  const auto limit = [&](int64_t quota, int64_t period) {
+    if (quota > 0 && period > 0) cores = static_cast<int>(std::clamp<int64_t>(quota / period, 1, cores));
+  };
+  int64_t quota = 0;
+  int64_t period = 0;
+  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  limit(quota, period);
+  std::ifstream membership("/proc/self/cgroup");
+  for (std::string line; std::getline(membership, line);) {
+    if (!line.starts_with("0::")) continue;
+    for (std::string group = line.substr(3) + "/"; !group.empty();) {
+      group.resize(group.rfind('/'));
+      if (std::ifstream("/sys/fs/cgroup" + group + "/cpu.max") >> quota >> period) limit(quota, period);
+    }
+  }
+  return cores;
+}
+
+}  // namespace
+
+int available_cores() {
+  cpu_set_t mask;
+  const int allowed = sched_getaffinity(0, sizeof(mask), &mask) == 0 ? CPU_COUNT(&mask) : 1;
+  return std::min(allowed, quota_cores());
+}
+
+class ThreadPool::Team {
+ public:
+  explicit Team(int size) : shares_(size) {}
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  ~Team() {
+    is_stopping_ = true;
+    announce();
+    for (std::thread& worker : workers_) worker.join();
+  }
+
+  bool belongs_to_this_process() const { return generation_ == fork_generation(); }
+
+  /// False if another caller has the team.
+  bool try_run(int64_t count, const void* body, Call call) {
+    if (is_taken_.test_and_set(std::memory_order_acquire)) return false;
+    const auto size = static_cast<int>(shares_.size());
+    for (int thread = static_cast<int>(workers_.size()) + 1; thread < size; ++thread) {
+      workers_.emplace_back([this, thread] { serve(thread); });
+    }
+    body_ = body;
+    call_ = call;
+    unfinished_.store(count, std::memory_order_relaxed);
+    batch_ = divide_up<int64_t>(count, kMaxClaims);
+    count_ = count;
+    const int64_t claims = divide_up(count, batch_);
+    for (int thread = 0; thread < size; ++thread) {
+      shares_[thread].range.store(pack(claims * thread / size, claims * (thread + 1) / size),
+                                  std::memory_order_release);
+    }
+    announce();
+    work(0);
+    for (int spins = 1; unfinished_.load(std::memory_order_acquire) != 0; ++spins) {
+      spins % (16 * kSpinsPerLook) == 0 ? std::this_thread::yield() : relax();
+    }
+    const std::exception_ptr error = std::exchange(error_, nullptr);
+    is_taken_.clear(std::memory_order_release);
+    if (error) std::rethrow_exception(error);
+    return true;
+  }
+
+ private:
+  static constexpr int64_t kMaxClaims = 1 << 30;
+
+  /// The unclaimed part of one thread's tasks. The owner takes from the front and helpers from the back. A claim is
+  /// all that ties a worker to a job, so the caller never waits for one that is asleep or descheduled.
+  struct alignas(kAlignment) Share {
+    std::atomic<uint64_t> range;
+  };
+
+  static uint64_t pack(int64_t begin, int64_t end) { return static_cast<uint64_t>(begin << 32 | end); }
+
+  static int64_t claim(Share& share, bool from_front) {
+    uint64_t range = share.range.load(std::memory_order_relaxed);
+    while (true) {
+      const auto begin = static_cast<int64_t>(range >> 32);
+      const auto end = static_cast<int64_t>(range & 0xffffffff);
+      if (begin >= end) return -1;
+      const uint64_t rest = from_front ? pack(begin + 1, end) : pack(begin, end - 1);
+      if (share.range.compare_exchange_weak(range, rest, std::memory_order_acquire))
+        return from_front ? begin : end - 1;
+    }
+  }
+
+  void announce() {
+    epoch_.fetch_add(1);
+    if (sleepers_.load() > 0) epoch_.notify_all();
+  }
+
+  void work(int thread) {
+    int64_t finished = 0;
+    for (size_t turn = 0; turn < shares_.size(); ++turn) {
+      Share& share = shares_[(thread + turn) % shares_.size()];
+      for (int64_t claimed = 0; (claimed = claim(share, turn == 0)) >= 0;) {
+        const int64_t end = std::min(count_, (claimed + 1) * batch_);
+        finished += end - claimed * batch_;
+        try {
+          for (int64_t task = claimed * batch_; task < end; ++task) call_(body_, task, thread);
+        } catch (...) {
+          const std::scoped_lock lock(error_mutex_);
+          error_ = std::current_exception();
+        }
+      }
+    }
+    if (finished > 0) unfinished_.fetch_sub(finished, std::memory_order_release);
+  }
+
+  void serve(int thread) {
+    while (true) {
+      const uint32_t seen = epoch_.load();
+      if (is_stopping_) return;
+      work(thread);
+      await_change(seen);
+    }
+  }
+
+  void await_change(uint32_t seen) {
+    std::chrono::steady_clock::time_point deadline;
+    for (int spins = 1; epoch_.load(std::memory_order_relaxed) == seen; ++spins) {
+      relax();
+      if (spins % kSpinsPerLook != 0) continue;
+      const auto now = std::chrono::steady_clock::now();
+      if (spins == kSpinsPerLook) deadline = now + kSpinTime;
+      if (now < deadline) continue;
+      ++sleepers_;
+      epoch_.wait(seen);
+      --sleepers_;
+    }
+  }
+
+  alignas(kAlignment) std::atomic<uint32_t> epoch_;
+  std::atomic<int> sleepers_;
+  std::atomic<bool> is_stopping_;
+  const void* body_ = nullptr;
+  Call call_ = nullptr;
+  int64_t count_ = 0;
+  int64_t batch_ = 1;
+  alignas(kAlignment) std::atomic<int64_t> unfinished_;
+  alignas(kAlignment) std::atomic_flag is_taken_;
+  std::vector<Share> shares_;
+  std::vector<std::thread> workers_;
+  std::mutex error_mutex_;
+  std::exception_ptr error_;
+  int generation_ = fork_generation();
+};
+
+ThreadPool::ThreadPool(int threads) : size_(threads == 0 ? available_cores() : threads) {
+  if (size_ < 1 || size_ > kMaxThreads) reject("threads: expected 0 to {}, got {}", kMaxThreads, threads);
+  team_ = std::make_unique<Team>(size_);
+}
+
+ThreadPool::~ThreadPool() {
+  // The workers of a parent process do not exist here, so they cannot be joined.
+  if (!team_->belongs_to_this_process()) std::ignore = team_.release();
+}
+
+std::shared_ptr<ThreadPool> ThreadPool::shared(int threads) {
+  static std::mutex mutex;
+  static std::map<int, std::weak_ptr<ThreadPool>> pools;
+  if (threads == 0) threads = available_cores();
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<ThreadPool> pool = pools[threads].lock();
+  if (!pool) pools[threads] = pool = std::make_shared<ThreadPool>(threads);
+  return pool;
+}
+
+void ThreadPool::run(int64_t count, const void* body, Call call) {
+  if (size_ > 1 && count > 1) {
+    if (!team_->belongs_to_this_process()) std::ignore = std::exchange(team_, std::make_unique<Team>(size_)).release();
+    if (team_->try_run(count, body, call)) return;
+  }
+  for (int64_t task = 0; task < count; ++task) call(body, task, 0);
+}
+
+}  // namespace camshaft

@@ -1,0 +1,22 @@
+if(NOT CAMSHAFT_TESTS)
+  return()
+endif()
+
+find_package(GTest REQUIRED)
+# Tests spend their time in the library, so optimizing them would only slow the build.
+add_compile_options(-O0)
+
+camshaft_sources(support_sources tests/cpp/support)
+add_library(test_support OBJECT ${support_sources})
+target_include_directories(test_support PUBLIC cpp)
+target_link_libraries(test_support PUBLIC camshaft_internals GTest::gmock GTest::gtest_main)
+
+# Each folder under cpp/ is one program: cpp/passes gives passes_test.
+file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/cpp cpp/*)
+list(REMOVE_ITEM folders support)
+foreach(folder ${folders})
+  camshaft_sources(test_sources tests/cpp/${folder})
+  add_executable(${folder}_test ${test_sources})
+  target_link_libraries(${folder}_test PRIVATE test_support)
+  add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endforeach()
