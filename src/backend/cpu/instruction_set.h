@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+namespace camshaft::cpu {
+
+/// The baseline has 128-bit vectors: SSE4 on x86-64 and NEON on AArch64.
+enum class InstructionSet : uint8_t { kBaseline, kAvx2, kAvx512 };
+
+/// The best that this CPU has, capped by CAMSHAFT_CPU (baseline, avx2 or avx512). The variable is read at each call,
+/// so choose kernels while compiling, not while running.
+InstructionSet instruction_set();
+
+/// Whether `instruction_set()` comes with the bfloat16 dot product.
+bool has_bf16_dot_product();
+
+}  // namespace camshaft::cpu
