@@ -1,0 +1,41 @@
+// Printing a fused loop as device code that another kernel calls: its epilogue, or the prologue of an operand.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backend/cuda/kernel_source.h"
+
+namespace camshaft::cuda {
+
+struct LoopFunctionOptions {
+  /// Consecutive columns per call: 1, 2, 4, 8 or 16.
+  int width = 1;
+  /// The value stored to this buffer is also handed back in `out`, unrounded.
+  BufferId returned = -1;
+  /// Stores to these buffers are left out.
+  std::vector<BufferId> unstored;
+  /// Loads from these buffers are left out: the caller sets `given[k][lane]` for the k-th of them before `finish`.
+  std::vector<BufferId> given;
+};
+
+/// Defines a struct for `loop` and gives its name. Rows are indices of the loop's outer axes and columns those of its
+/// `inner_axes`; the loop must not reduce. With W the width and T the type of kResult (float for floats up to 32 bits):
+///
+///     struct Name {
+///       static constexpr int kWidth = W;
+///       float given[K][W], out[W];
+///       void load_constants(const Args& a, u64 row, u64 column);  // Allowed before await_inputs().
+///       void load(const Args& a, u64 row, u64 column);            // Every other load.
+///       void finish(const Args& a, u64 row, u64 column, const T* result = nullptr);  // Computes and stores.
+///       static void run(const Args& a, u64 row, u64 column, const T* result = nullptr);  // All three.
+///     };
+///
+/// `row` and `column` must lie inside the loop, and `column` be a multiple of W. Lanes past the last column are masked.
+/// Pass them as `unsigned` where they fit: the arithmetic then narrows to 32 bits.
+std::string define_loop_function(KernelSource& source, const Loop& loop, const LoopFunctionOptions& options);
+
+/// The step's epilogue or, if it has none, a loop that stores its result to its first output.
+Loop epilogue_of(const Compilation& compilation, const Step& step);
+
+}  // namespace camshaft::cuda
