@@ -1,0 +1,53 @@
+#include <vector>
+
+#include "bindings.h"
+#include "camshaft/error.h"
+
+namespace camshaft::python {
+namespace {
+
+std::vector<Bindings::Bind>& registered_bindings() {
+  static std::vector<Bindings::Bind> all;
+  return all;
+}
+
+void set_error(void* error_type, Code code, std::string_view message) {
+  // A message may quote names from a file, which need not be UTF-8.
+  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
+  const nb::handle type(static_cast<PyObject*>(error_type));
+  PyErr_SetObject(type.ptr(), type(static_cast<int>(code), text).ptr());
+}
+
+void translate_exception(const std::exception_ptr& exception, void* error_type) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    set_error(error_type, error.code(), error.what());
+  } catch (const std::bad_alloc&) {
+    set_error(error_type, Code::kResourceExhausted, "out of memory");
+  }
+}
+
+}  // namespace
+
+Bindings::Bindings(Bind bind) { registered_bindings().push_back(bind); }
+
+std::string class_name(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+
+std::shared_ptr<PyObject> keep_alive(nb::handle object) {
+  return {object.inc_ref().ptr(), [](PyObject* held) {
+            if (const nb::gil_scoped_acquire gil; gil) Py_DECREF(held);
+          }};
+}
+
+}  // namespace camshaft::python
+
+NB_MODULE(_core, module) {
+  using namespace camshaft::python;
+  // Objects that are still alive at exit are the program's business.
+  nb::set_leak_warnings(false);
+  nb::object error_type = nb::module_::import_("camshaft._errors").attr("Error");
+  nb::register_exception_translator(translate_exception, error_type.release().ptr());
+  module.attr("version") = std::string(camshaft::version()).c_str();
+  for (const Bindings::Bind bind : registered_bindings()) bind(module);
+}

@@ -1,0 +1,11 @@
+"""Camshaft compiles a trained network into an engine and runs it on a CPU or an NVIDIA GPU."""
+
+from camshaft import _core
+from camshaft._core import DeviceArray as DeviceArray
+from camshaft._core import Session as Session
+from camshaft._core import TensorInfo as TensorInfo
+from camshaft._core import to_device as to_device
+from camshaft._errors import Code as Code
+from camshaft._errors import Error as Error
+
+__version__: str = _core.version
