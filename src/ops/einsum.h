@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string_view>
+
+#include "ir/graph.h"
+
+namespace camshaft::ops {
+
+/// NumPy's einsum, with letters of either case, `...` and sizes of 1 that broadcast. Products become matmuls.
+Value einsum(std::string_view equation, const Values& operands);
+
+}  // namespace camshaft::ops
