@@ -1,0 +1,246 @@
+// Runs a TileProgram. Every value is a Block, and one that is constant along an axis is computed once along it.
+#include <cstring>
+#include <utility>
+
+#include "backend/cpu/tile_program.h"
+#include "base/memory.h"
+#include "reference/evaluator.h"
+
+namespace camshaft::cpu {
+
+class TileProgram::Machine {
+ public:
+  Machine(const TileProgram& program, const Frame& frame, const Tile& tile)
+      : program_(program), frame_(frame), tile_(tile) {}
+
+  void execute(const Operation& operation) {
+    using enum Operation::Kind;
+    Block& value = values_[operation.slot];
+    switch (operation.kind) {
+      case kLoad:
+        return load(operation, value);
+      case kGather:
+        return gather(operation, value);
+      case kIndex:
+        return count(operation, value);
+      case kLiteral:
+        value = {const_cast<std::byte*>(operation.literal.data()), 0, 0};
+        return;
+      case kResult:
+        value = fitted(tile_.result);
+        return;
+      case kMap:
+        return map(operation, value);
+      case kFoldRows:
+      case kFoldColumns:
+        return fold(operation, value);
+      case kAccumulate:
+        return accumulate(operation);
+      case kTotal:
+        value = totals(tile_.finished, operation);
+        return;
+      case kStore:
+        return store(operation);
+    }
+  }
+
+ private:
+  /// How many distinct rows and columns a value has.
+  struct Extent {
+    int64_t rows;
+    int64_t columns;
+  };
+
+  Extent extent_of(int64_t row_stride, int64_t column_stride) const {
+    return {row_stride != 0 ? tile_.rows : 1, column_stride != 0 ? tile_.columns : 1};
+  }
+  Extent extent_of(const Block& block) const { return extent_of(block.row_stride, block.column_stride); }
+
+  /// Everything is constant along an axis of size 1.
+  Block fitted(const Block& block) const {
+    return {block.data, tile_.rows > 1 ? block.row_stride : 0, tile_.columns > 1 ? block.column_stride : 0};
+  }
+
+  int64_t start_of(const Place& place) const {
+    int64_t start = frame_[place.offset];
+    for (const auto& [axis, stride] : place.strides) start += tile_.index[axis] * frame_[stride];
+    return start;
+  }
+
+  Block locate(int place_index, int64_t bytes) const {
+    const Place& place = program_.places_[place_index];
+    return fitted({static_cast<std::byte*>(frame_.addresses[place.buffer]) + start_of(place) * bytes,
+                   frame_[place.row_stride] * bytes, frame_[place.column_stride] * bytes});
+  }
+
+  std::byte* slot_of(const Operation& operation) { return slots_ + operation.slot * program_.slot_bytes_; }
+
+  /// Room with dense rows for an operation's value: where it will be stored if that will do, else its slot.
+  Block room_for(const Operation& operation, Extent extent) {
+    const int64_t bytes = operation.element_bytes;
+    if (operation.destination >= 0) {
+      const Block target = locate(operation.destination, bytes);
+      const Extent needed = extent_of(target);
+      const bool is_dense = target.column_stride == bytes || target.column_stride == 0;
+      if (is_dense && needed.rows == extent.rows && needed.columns == extent.columns) return target;
+    }
+    return {slot_of(operation), extent.rows > 1 ? padded(extent.columns) * bytes : 0, extent.columns > 1 ? bytes : 0};
+  }
+
+  void load(const Operation& operation, Block& value) {
+    const Block source = locate(operation.place, operation.element_bytes);
+    if (source.column_stride == 0 || source.column_stride == operation.element_bytes) {
+      value = source;
+      return;
+    }
+    const Extent extent = extent_of(source);
+    value = room_for(operation, extent);
+    operation.copy(source, value, extent.rows, extent.columns);
+  }
+
+  void store(const Operation& operation) {
+    const Block& source = values_[operation.operands[0]];
+    const Block target = locate(operation.place, operation.element_bytes);
+    if (source.data == target.data) return;
+    const Extent extent = extent_of(target);
+    operation.copy(source, target, extent.rows, extent.columns);
+  }
+
+  void count(const Operation& operation, Block& value) {
+    const Place& place = program_.places_[operation.place];
+    const int64_t start = start_of(place);
+    const int64_t row_step = frame_[place.row_stride];
+    const int64_t column_step = frame_[place.column_stride];
+    const Extent extent = extent_of(row_step, column_step);
+    value = room_for(operation, extent);
+    for (int64_t row = 0; row < extent.rows; ++row) {
+      auto* positions = value.row<int64_t>(row);
+      for (int64_t i = 0; i < extent.columns; ++i) positions[i] = start + row * row_step + i * column_step;
+    }
+  }
+
+  void map(const Operation& operation, Block& value) {
+    MapCall call;
+    call.from = operation.from;
+    call.to = operation.dtype;
+    const std::span operands(call.operands.data(), operation.operand_count);
+    int64_t row_strides = 0;
+    int64_t column_strides = 0;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      operands[i] = values_[operation.operands[i]];
+      row_strides |= operands[i].row_stride;
+      column_strides |= operands[i].column_stride;
+    }
+    const Extent extent = extent_of(row_strides, column_strides);
+    call.rows = extent.rows;
+    call.columns = extent.columns;
+    call.result = value = room_for(operation, extent);
+    if (extent.rows > 1) join_rows(operation, call);
+    operation.map(call);
+  }
+
+  /// Makes one long row of many, if they lie end to end in every block.
+  void join_rows(const Operation& operation, MapCall& call) const {
+    if (call.result.row_stride != call.columns * operation.element_bytes) return;
+    for (int i = 0; i < operation.operand_count; ++i) {
+      const Block& operand = call.operands[i];
+      const int64_t step = call.columns > 1 ? operand.column_stride : operation.operand_bytes[i];
+      if (operand.row_stride != call.columns * step && (operand.row_stride | operand.column_stride) != 0) return;
+    }
+    for (int i = 0; i < operation.operand_count && call.columns == 1; ++i) {
+      call.operands[i] = call.operands[i].transposed();
+    }
+    call.columns *= std::exchange(call.rows, 1);
+  }
+
+  void fold(const Operation& operation, Block& value) {
+    const Block& source = values_[operation.operands[0]];
+    const int64_t bytes = operation.element_bytes;
+    if (operation.kind == Operation::Kind::kFoldRows) {
+      value = {slot_of(operation), 0, source.column_stride != 0 ? bytes : 0};
+      operation.fold(source, tile_.rows, extent_of(source).columns, value.data);
+    } else {
+      value = {slot_of(operation), source.row_stride != 0 ? bytes : 0, 0};
+      operation.fold(source, extent_of(source).rows, tile_.columns, value.data);
+    }
+  }
+
+  Block totals(Totals* all, const Operation& operation) const {
+    const int64_t bytes = operation.element_bytes;
+    return fitted({reinterpret_cast<std::byte*>(all[operation.ordinal].data()), program_.keeps_rows_ ? bytes : 0,
+                   program_.keeps_columns_ ? bytes : 0});
+  }
+
+  void accumulate(const Operation& operation) {
+    const auto as_row = [](const Block& line) { return Block{line.data, 0, line.row_stride | line.column_stride}; };
+    const Block running = totals(tile_.running, operation);
+    const Extent extent = extent_of(running);
+    operation.map(
+        {1, extent.rows * extent.columns, running, {as_row(running), as_row(values_[operation.operands[0]])}});
+  }
+
+  /// Indices along one gather's axis, turned into distances in bytes.
+  struct Indexer {
+    const Gather& gather;
+    int64_t size;
+    int64_t stride;
+
+    /// Null if the element is to be zero.
+    std::byte* find(std::byte* origin, int64_t index) const {
+      const int64_t position = index < 0 && gather.wraps ? index + size : index;
+      if (static_cast<uint64_t>(position) < static_cast<uint64_t>(size)) return origin + position * stride;
+      if (!gather.ignores_bad_indices) reference::fail_index(gather.origin, index, size);
+      return nullptr;
+    }
+  };
+
+  template <size_t kBytes>
+  static void gather_elements(const Indexer indexer, const Block source, const Block indices, const Block target,
+                              Extent extent) {
+    static constexpr std::byte kZero[kBytes] = {};
+    for (int64_t row = 0; row < extent.rows; ++row) {
+      for (int64_t column = 0; column < extent.columns; ++column) {
+        const std::byte* element = indexer.find(&source.at<std::byte>(row, column), indices.at<int64_t>(row, column));
+        std::memcpy(&target.at<std::byte>(row, column), element != nullptr ? element : kZero, kBytes);
+      }
+    }
+  }
+
+  void gather(const Operation& operation, Block& value) {
+    const int64_t bytes = operation.element_bytes;
+    const Gather& gather = program_.gathers_[operation.ordinal];
+    const Indexer indexer{gather, frame_[gather.size], frame_[gather.stride] * bytes};
+    const Block source = locate(operation.place, bytes);
+    const Block& indices = values_[operation.operands[0]];
+    const Extent extent =
+        extent_of(source.row_stride | indices.row_stride, source.column_stride | indices.column_stride);
+    value = room_for(operation, extent);
+    if (indices.column_stride != 0 || extent.columns < 8) {
+      const auto function = bytes == 4   ? gather_elements<4>
+                            : bytes == 8 ? gather_elements<8>
+                            : bytes == 1 ? gather_elements<1>
+                            : bytes == 2 ? gather_elements<2>
+                                         : gather_elements<16>;
+      return function(indexer, source, indices, value, extent);
+    }
+    for (int64_t row = 0; row < extent.rows; ++row) {
+      std::byte* found = indexer.find(source.row<std::byte>(row), indices.at<int64_t>(row, 0));
+      auto* target = value.row<std::byte>(row);
+      if (found == nullptr) std::memset(target, 0, extent.columns * bytes);
+      else operation.copy({found, 0, source.column_stride}, {target, 0, bytes}, 1, extent.columns);
+    }
+  }
+
+  const TileProgram& program_;
+  const Frame& frame_;
+  const Tile& tile_;
+  Block values_[kMaxSlots];
+  alignas(kAlignment) std::byte slots_[kSlotSpace];
+};
+
+void TileProgram::run(const Frame& frame, const Tile& tile) const {
+  Machine machine(*this, frame, tile);
+  for (const Operation& operation : operations_) machine.execute(operation);
+}
+
+}  // namespace camshaft::cpu

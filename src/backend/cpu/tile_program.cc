@@ -1,0 +1,253 @@
+// Builds a TileProgram from a loop. tile_machine.cc runs it.
+#include "backend/cpu/tile_program.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/convert.h"
+#include "base/memory.h"
+
+namespace camshaft::cpu {
+namespace {
+
+/// Whether results for operands within an integer type's range may lie outside it.
+bool may_overflow(Fn fn) {
+  return fn != Fn::kMin && fn != Fn::kMax && fn != Fn::kSelect && fn != Fn::kAnd && fn != Fn::kOr && fn != Fn::kXor &&
+         fn != Fn::kShiftRight && !is_predicate(fn);
+}
+
+}  // namespace
+
+LoopPart LoopPart::whole(const Loop& loop) {
+  LoopPart part;
+  for (int i = 0; i < loop.code.size(); ++i) {
+    if (loop.code[i].kind == Instruction::Kind::kStore) part.goals.push_back(i);
+  }
+  return part;
+}
+
+DType total_type(const Instruction& reduction) {
+  const bool rounds = is_float(reduction.dtype) && (reduction.fn == Fn::kAdd || reduction.fn == Fn::kMul);
+  return rounds ? DType::kF64 : computing_type(reduction.dtype);
+}
+
+class TileProgram::Builder {
+ public:
+  Builder(TileProgram& program, const Loop& loop, const LoopPart& part, const CompileContext& context)
+      : program_(program), code_(loop.code), part_(part), context_(context), values_(code_.size(), -1) {}
+
+  void build() {
+    std::vector<bool> is_goal(code_.size());
+    for (const int goal : part_.goals) is_goal[goal] = true;
+    const std::vector<bool> is_needed = find_needed(is_goal);
+    int reductions = 0;
+    for (int i = 0; i < code_.size(); ++i) {
+      const Instruction& instruction = code_[i];
+      if (instruction.kind == Instruction::Kind::kReduce) {
+        if (is_needed[i]) values_[i] = lower_reduction(instruction, reductions, is_goal[i]);
+        ++reductions;
+      } else if (is_needed[i] && instruction.kind != Instruction::Kind::kLiteral) {
+        values_[i] = lower(instruction);
+      }
+    }
+    assign_slots();
+  }
+
+ private:
+  using Kind = Operation::Kind;
+
+  std::vector<bool> find_needed(const std::vector<bool>& is_goal) const {
+    std::vector<bool> is_needed = is_goal;
+    for (size_t i = code_.size(); i-- > 0;) {
+      const bool is_finished = code_[i].kind == Instruction::Kind::kReduce && !part_.has_whole_rows && !is_goal[i];
+      if (!is_needed[i] || is_finished) continue;
+      for (const int operand : code_[i].operands) {
+        if (operand >= 0) is_needed[operand] = true;
+      }
+    }
+    return is_needed;
+  }
+
+  int add(Operation operation, std::initializer_list<int> operands = {}) {
+    for (const int operand : operands) operation.operands[operation.operand_count++] = operand;
+    operation.element_bytes = static_cast<uint8_t>(element_size(operation.dtype));
+    operation.copy = find_copy(operation.element_bytes);
+    program_.operations_.push_back(operation);
+    program_.cost_ += operation.kind != Kind::kLiteral;
+    return static_cast<int>(program_.operations_.size()) - 1;
+  }
+
+  int add_place(const Access& access) {
+    SizeTable& sizes = context_.sizes;
+    const TileAxes axes = program_.axes_;
+    Place place{.buffer = access.buffer,
+                .offset = sizes.add(access.offset),
+                .row_stride = sizes.add(axes.row < 0 ? Dim(0) : access.strides[axes.row]),
+                .column_stride = sizes.add(access.strides[axes.column])};
+    for (int axis = 0; axis < access.strides.size(); ++axis) {
+      if (access.strides[axis] != Dim(0)) place.strides.emplace_back(axis, sizes.add(access.strides[axis]));
+    }
+    program_.places_.push_back(std::move(place));
+    return static_cast<int>(program_.places_.size()) - 1;
+  }
+
+  DType type_of(int value) const { return program_.operations_[value].dtype; }
+  DType stored_type(const Instruction& instruction) const {
+    return context_.schedule.buffers[instruction.access.buffer].dtype;
+  }
+
+  int converted(int value, DType dtype) {
+    const DType from = type_of(value);
+    if (from == dtype) return value;
+    const auto [known, is_new] = conversions_.try_emplace({value, dtype});
+    if (is_new) {
+      known->second =
+          add({.kind = Kind::kMap, .from = from, .dtype = dtype, .map = find_conversion(from, dtype)}, {value});
+    }
+    return known->second;
+  }
+
+  /// An instruction's value in its computing type. Until then it stays as it was loaded or cast, so that a value which
+  /// is only moved is never converted.
+  int computed(int position) {
+    const Instruction& instruction = code_[position];
+    const DType dtype = computing_type(instruction.dtype);
+    if (instruction.kind != Instruction::Kind::kLiteral) return converted(values_[position], dtype);
+    Operation literal{.kind = Kind::kLiteral, .dtype = dtype};
+    if (is_float(dtype)) convert(&instruction.real, DType::kF64, literal.literal.data(), dtype, 1);
+    if (is_integer(dtype)) convert(&instruction.integer, DType::kI64, literal.literal.data(), dtype, 1);
+    return add(literal);
+  }
+
+  int wrapped(int value, const Instruction& instruction) {
+    return is_integer(instruction.dtype) && may_overflow(instruction.fn) ? converted(value, instruction.dtype) : value;
+  }
+
+  int lower(const Instruction& instruction) {
+    switch (instruction.kind) {
+      case Instruction::Kind::kLoad:
+        return add({.kind = Kind::kLoad, .dtype = stored_type(instruction), .place = add_place(instruction.access)});
+      case Instruction::Kind::kGather:
+        return lower_gather(instruction);
+      case Instruction::Kind::kIndex:
+        return add({.kind = Kind::kIndex, .dtype = DType::kI64, .place = add_place(instruction.access)});
+      case Instruction::Kind::kResult:
+        return add({.kind = Kind::kResult});
+      case Instruction::Kind::kCast:
+        return converted(computed(instruction.operands[0]), instruction.dtype);
+      case Instruction::Kind::kApply:
+        return lower_apply(instruction);
+      default:
+        return lower_store(instruction);
+    }
+  }
+
+  int lower_gather(const Instruction& instruction) {
+    const Instruction::Gather& gather = instruction.gather;
+    program_.gathers_.push_back({context_.sizes.add(gather.size), context_.sizes.add(gather.stride),
+                                 gather.out_of_range == IndexPolicy::kIgnore, gather.wraps, gather.origin});
+    return add({.kind = Kind::kGather,
+                .dtype = stored_type(instruction),
+                .place = add_place(instruction.access),
+                .ordinal = static_cast<int>(program_.gathers_.size()) - 1},
+               {converted(computed(instruction.operands[0]), DType::kI64)});
+  }
+
+  int lower_apply(const Instruction& instruction) {
+    Operation map{.kind = Kind::kMap, .dtype = computing_type(instruction.dtype)};
+    for (int i = 0; i < operand_count(instruction.fn); ++i) {
+      map.operands[map.operand_count++] = computed(instruction.operands[i]);
+    }
+    map.map = find_map(instruction.fn, type_of(map.operands[map.operand_count - 1]));
+    constexpr int kCostOfTranscendental = 8;
+    if (instruction.fn >= Fn::kExp || instruction.fn == Fn::kPow) program_.cost_ += kCostOfTranscendental;
+    return wrapped(add(map), instruction);
+  }
+
+  int lower_store(const Instruction& instruction) {
+    const DType dtype = stored_type(instruction);
+    int value = values_[instruction.operands[0]];
+    if (value < 0 || type_of(value) != dtype) value = converted(computed(instruction.operands[0]), dtype);
+    const int place = add_place(instruction.access);
+    program_.operations_[value].destination = place;
+    return add({.kind = Kind::kStore, .dtype = dtype, .place = place}, {value});
+  }
+
+  int lower_reduction(const Instruction& instruction, int ordinal, bool accumulates) {
+    const DType wide = total_type(instruction);
+    if (!part_.has_whole_rows && !accumulates) {
+      return wrapped(add({.kind = Kind::kTotal, .dtype = wide, .ordinal = ordinal}), instruction);
+    }
+    int value = computed(instruction.operands[0]);
+    const DType dtype = type_of(value);
+    const auto fold = [&](Kind kind, FoldAxis axis) {
+      value = add({.kind = kind, .dtype = dtype, .fold = find_fold(instruction.fn, dtype, axis)}, {value});
+    };
+    if (!program_.keeps_rows_ && program_.axes_.row >= 0) fold(Kind::kFoldRows, FoldAxis::kRows);
+    if (!program_.keeps_columns_) fold(Kind::kFoldColumns, FoldAxis::kColumns);
+    if (!accumulates) return wrapped(value, instruction);
+    return add({.kind = Kind::kAccumulate, .dtype = wide, .ordinal = ordinal, .map = find_map(instruction.fn, wide)},
+               {converted(value, wide)});
+  }
+
+  /// Gives each value the slot that was freed last, which is the likeliest to be in cache.
+  void assign_slots() {
+    std::vector<Operation>& operations = program_.operations_;
+    std::vector<int> uses(operations.size());
+    int64_t widest = 4;
+    for (const Operation& operation : operations) {
+      for (int i = 0; i < operation.operand_count; ++i) ++uses[operation.operands[i]];
+      widest = std::max<int64_t>(widest, operation.element_bytes);
+    }
+    // Literals never write to their slots, so they keep to their own.
+    std::array<std::vector<int>, 2> free_slots;
+    const auto free_like = [&](const Operation& operation) -> auto& {
+      return free_slots[operation.kind == Kind::kLiteral];
+    };
+    int slots = 0;
+    for (int position = 0; position < operations.size(); ++position) {
+      Operation& operation = operations[position];
+      if (uses[position] > 0) {
+        std::vector<int>& free = free_like(operation);
+        if (free.empty()) free.push_back(slots++);
+        operation.slot = free.back();
+        free.pop_back();
+      }
+      for (int i = 0; i < operation.operand_count; ++i) {
+        const Operation& source = operations[operation.operands[i]];
+        if (--uses[operation.operands[i]] == 0) free_like(source).push_back(source.slot);
+        operation.operands[i] = source.slot;
+        operation.operand_bytes[i] = source.element_bytes;
+      }
+    }
+    if (slots > kMaxSlots) {
+      fail(Code::kResourceExhausted, "values alive at once in a fused loop: expected at most {}, got {}", kMaxSlots,
+           slots);
+    }
+    // An odd number of cache lines, so that the slots do not compete for cache sets.
+    const int64_t lines = kSlotSpace / kAlignment / std::max(slots, 1);
+    program_.slot_bytes_ = (lines > 4 ? (lines - 1) | 1 : lines) * kAlignment;
+    program_.capacity_ = program_.slot_bytes_ / widest / 16 * 16;
+  }
+
+  TileProgram& program_;
+  const std::vector<Instruction>& code_;
+  const LoopPart& part_;
+  const CompileContext& context_;
+  /// By instruction, the operation that gives its value.
+  std::vector<int> values_;
+  std::map<std::pair<int, DType>, int> conversions_;
+};
+
+TileProgram::TileProgram(const Loop& loop, TileAxes axes, const LoopPart& part, const CompileContext& context)
+    : axes_(axes), sizes_(context.sizes.add(loop.sizes)) {
+  if (sizes_.size() > kMaxLoopRank) {
+    fail(Code::kResourceExhausted, "axes of a fused loop: expected at most {}, got {}", kMaxLoopRank, sizes_.size());
+  }
+  const int outer_axes = static_cast<int>(loop.sizes.size()) - loop.inner_axes;
+  keeps_rows_ = axes.row >= 0 && axes.row < outer_axes;
+  keeps_columns_ = axes.column < outer_axes;
+  Builder(*this, loop, part, context).build();
+}
+
+}  // namespace camshaft::cpu

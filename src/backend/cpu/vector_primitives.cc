@@ -1,0 +1,406 @@
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "backend/cpu/dispatch.h"
+#include "backend/cpu/epilogue.h"
+#include "backend/cpu/tile_primitives.h"
+#include "base/scalar_math.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/vector_primitives.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backend/cpu/vector_math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace camshaft::cpu::HWY_NAMESPACE {
+namespace {
+
+using Floats = hn::ScalableTag<float>;
+using Integers = hn::ScalableTag<int32_t>;
+using Doubles = hn::ScalableTag<double>;
+using F = hn::Vec<Floats>;
+using I = hn::Vec<Integers>;
+constexpr Floats kF;
+constexpr Integers kI;
+constexpr int64_t kLanes = hn::MaxLanes(kF);
+
+/// Walks one row of an operand. A repeated element is spread over a buffer, on which the walk then marks time, so that
+/// one loop serves every mix of dense and repeated operands.
+template <class D>
+struct Reader {
+  using T = hn::TFromD<D>;
+
+  HWY_INLINE Reader(const Block& block, int64_t row, T* buffer) : next(block.row<T>(row)) {
+    if (block.column_stride != 0) return;
+    hn::StoreU(hn::Set(D(), *next), D(), buffer);
+    next = buffer;
+    step = 0;
+  }
+  HWY_INLINE hn::Vec<D> read() { return hn::LoadU(D(), std::exchange(next, next + step)); }
+  HWY_INLINE hn::Vec<D> read_last(size_t count) const { return load_first(D(), next, count); }
+
+  const T* next;
+  size_t step = hn::MaxLanes(D());
+};
+
+template <auto kFunction, class D, class... Readers>
+HWY_INLINE void map_row(D d, hn::TFromD<D>* result, size_t count, Readers... readers) {
+#pragma GCC unroll 2
+  for (; count >= hn::Lanes(d); count -= hn::Lanes(d), result += hn::Lanes(d)) {
+    hn::StoreU(kFunction(readers.read()...), d, result);
+  }
+  if (count > 0) store_first(kFunction(readers.read_last(count)...), d, result, count);
+}
+
+template <auto kFunction, class Result, class... Operands>
+struct Map {
+  template <size_t... kIndex>
+  static HWY_INLINE void run_rows(const MapCall& call, std::index_sequence<kIndex...>) {
+    HWY_ALIGN std::byte buffers[sizeof...(kIndex)][sizeof(F)];
+    for (int64_t row = 0; row < call.rows; ++row) {
+      map_row<kFunction>(
+          Result(), call.result.row<hn::TFromD<Result>>(row), call.columns,
+          Reader<Operands>(call.operands[kIndex], row, reinterpret_cast<hn::TFromD<Operands>*>(buffers[kIndex]))...);
+    }
+  }
+  static void run(const MapCall& call) { run_rows(call, std::index_sequence_for<Operands...>()); }
+};
+
+template <auto kFunction, class Result, class... Operands>
+MapFunction map_with_signature(Result (*)(Operands...)) {
+  return Map<kFunction, hn::DFromV<Result>, hn::DFromV<Operands>...>::run;
+}
+
+template <auto kFunction>
+MapFunction map_of() {
+  return map_with_signature<kFunction>(kFunction);
+}
+
+template <class Mask>
+HWY_INLINE I to_bools(Mask mask) {
+  return hn::IfThenElseZero(hn::RebindMask(kI, mask), hn::Set(kI, 1));
+}
+
+// clang-format off
+template <class V> HWY_INLINE V add(V a, V b) { return hn::Add(a, b); }
+template <class V> HWY_INLINE V sub(V a, V b) { return hn::Sub(a, b); }
+template <class V> HWY_INLINE V mul(V a, V b) { return hn::Mul(a, b); }
+template <class V> HWY_INLINE V neg(V a) { return hn::Neg(a); }
+template <class V> HWY_INLINE V abs(V a) { return hn::Abs(a); }
+template <class V> HWY_INLINE I equal(V a, V b) { return to_bools(hn::Eq(a, b)); }
+template <class V> HWY_INLINE I less(V a, V b) { return to_bools(hn::Lt(a, b)); }
+HWY_INLINE F select(I condition, F a, F b) {
+  return hn::IfThenElse(hn::RebindMask(kF, hn::Eq(condition, hn::Zero(kI))), b, a);
+}
+HWY_INLINE F divide(F a, F b) { return hn::Div(a, b); }
+HWY_INLINE I float_less_equal(F a, F b) { return to_bools(hn::Le(a, b)); }
+HWY_INLINE I is_nan(F a) { return to_bools(hn::IsNaN(a)); }
+HWY_INLINE I is_inf(F a) { return to_bools(hn::IsInf(a)); }
+HWY_INLINE F square_root(F a) { return hn::Sqrt(a); }
+HWY_INLINE F round_down(F a) { return hn::Floor(a); }
+HWY_INLINE F round_up(F a) { return hn::Ceil(a); }
+HWY_INLINE F round_to_even(F a) { return hn::Round(a); }
+template <F (*kFunction)(Floats, F)> HWY_INLINE F tagged(F a) { return kFunction(kF, a); }
+HWY_INLINE I integer_less_equal(I a, I b) { return to_bools(hn::Not(hn::Lt(b, a))); }
+HWY_INLINE I integer_min(I a, I b) { return hn::Min(a, b); }
+HWY_INLINE I integer_max(I a, I b) { return hn::Max(a, b); }
+HWY_INLINE I bit_and(I a, I b) { return hn::And(a, b); }
+HWY_INLINE I bit_or(I a, I b) { return hn::Or(a, b); }
+HWY_INLINE I bit_xor(I a, I b) { return hn::Xor(a, b); }
+
+template <class V>
+MapFunction shared_map(Fn fn) {
+  switch (fn) {
+    case Fn::kAdd: return map_of<add<V>>();
+    case Fn::kSub: return map_of<sub<V>>();
+    case Fn::kMul: return map_of<mul<V>>();
+    case Fn::kNeg: return map_of<neg<V>>();
+    case Fn::kAbs: return map_of<abs<V>>();
+    case Fn::kEqual: return map_of<equal<V>>();
+    case Fn::kLess: return map_of<less<V>>();
+    case Fn::kSelect: return map_of<select>();
+    default: return nullptr;
+  }
+}
+
+MapFunction float_map(Fn fn) {
+  switch (fn) {
+    case Fn::kDiv: return map_of<divide>();
+    case Fn::kMin: return map_of<minimum<F>>();
+    case Fn::kMax: return map_of<maximum<F>>();
+    case Fn::kLessEqual: return map_of<float_less_equal>();
+    case Fn::kIsNan: return map_of<is_nan>();
+    case Fn::kIsInf: return map_of<is_inf>();
+    case Fn::kSqrt: return map_of<square_root>();
+    case Fn::kFloor: return map_of<round_down>();
+    case Fn::kCeil: return map_of<round_up>();
+    case Fn::kRound: return map_of<round_to_even>();
+    case Fn::kExp: return map_of<tagged<exp>>();
+    case Fn::kTanh: return map_of<tagged<tanh>>();
+    case Fn::kErf: return map_of<tagged<erf>>();
+    case Fn::kSigmoid: return map_of<tagged<sigmoid>>();
+    case Fn::kGelu: return map_of<tagged<gelu>>();
+    case Fn::kGeluTanh: return map_of<tagged<gelu_tanh>>();
+    default: return shared_map<F>(fn);
+  }
+}
+
+MapFunction integer_map(Fn fn) {
+  switch (fn) {
+    case Fn::kMin: return map_of<integer_min>();
+    case Fn::kMax: return map_of<integer_max>();
+    case Fn::kLessEqual: return map_of<integer_less_equal>();
+    case Fn::kAnd: return map_of<bit_and>();
+    case Fn::kOr: return map_of<bit_or>();
+    case Fn::kXor: return map_of<bit_xor>();
+    default: return shared_map<I>(fn);
+  }
+}
+// clang-format on
+
+template <class T>
+using Narrow = hn::Vec<hn::Rebind<T, Floats>>;
+using HalfFloats = hn::Rebind<float, Doubles>;
+
+template <class T>
+HWY_INLINE I widen(Narrow<T> a) {
+  return hn::PromoteTo(kI, a);
+}
+template <class T>
+HWY_INLINE Narrow<T> wrap(I a) {
+  return hn::DemoteTo(hn::Rebind<T, Floats>(), hn::And(a, hn::Set(kI, std::numeric_limits<T>::max())));
+}
+HWY_INLINE I from_bool(Narrow<uint8_t> a) { return hn::Min(widen<uint8_t>(a), hn::Set(kI, 1)); }
+HWY_INLINE Narrow<uint8_t> integer_to_bool(I a) { return wrap<uint8_t>(to_bools(hn::Not(hn::Eq(a, hn::Zero(kI))))); }
+HWY_INLINE Narrow<uint8_t> float_to_bool(F a) { return wrap<uint8_t>(to_bools(hn::Not(hn::Eq(a, hn::Zero(kF))))); }
+HWY_INLINE F integer_to_float(I a) { return hn::ConvertTo(kF, a); }
+HWY_INLINE hn::Vec<Doubles> to_double(hn::Vec<HalfFloats> a) { return hn::PromoteTo(Doubles(), a); }
+
+HWY_NOINLINE I wrap_huge_floats(F a) {
+  float reals[kLanes];
+  int32_t integers[kLanes];
+  hn::StoreU(a, kF, reals);
+  for (int i = 0; i < kLanes; ++i) integers[i] = static_cast<int32_t>(scalar::float_to_integer(reals[i], false));
+  return hn::LoadU(kI, integers);
+}
+HWY_INLINE I float_to_integer(F a) {
+  return hn::AllTrue(kF, hn::Lt(hn::Abs(a), hn::Set(kF, 0x1p31F))) ? hn::ConvertTo(kI, a) : wrap_huge_floats(a);
+}
+template <class T>
+HWY_INLINE Narrow<T> float_to_narrow(F a) {
+  return wrap<T>(float_to_integer(a));
+}
+
+HWY_INLINE F from_bfloat16(Narrow<uint16_t> a) { return hn::BitCast(kF, hn::ShiftLeft<16>(widen<uint16_t>(a))); }
+HWY_INLINE Narrow<uint16_t> to_bfloat16(F a) {
+  const I bits = hn::BitCast(kI, a);
+  const I to_even = hn::Add(hn::And(hn::ShiftRight<16>(bits), hn::Set(kI, 1)), hn::Set(kI, 0x7fff));
+  const I rounded = hn::ShiftRight<16>(hn::Add(bits, to_even));
+  return wrap<uint16_t>(hn::IfThenElse(hn::RebindMask(kI, hn::IsNaN(a)), hn::Set(kI, 0x7fc0), rounded));
+}
+
+// Without F16C, Highway's own float16 conversions mishandle infinity and rounding.
+constexpr bool kConvertsFloat16 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+using Halves = hn::Rebind<hwy::float16_t, Floats>;
+HWY_INLINE F from_float16(Narrow<uint16_t> a) { return hn::PromoteTo(kF, hn::BitCast(Halves(), a)); }
+HWY_INLINE Narrow<uint16_t> to_float16(F a) {
+  return hn::BitCast(hn::Rebind<uint16_t, Floats>(), hn::DemoteTo(Halves(), a));
+}
+
+struct Conversion {
+  DType from;
+  DType to;
+  MapFunction function;
+};
+
+template <Fn kFn>
+struct Folding {
+  static constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  static HWY_INLINE F start() {
+    return hn::Set(kF, kFn == Fn::kAdd ? -0.0F : kFn == Fn::kMax ? -kInfinity : kInfinity);
+  }
+  static HWY_INLINE F merge(F total, F x) {
+    return kFn == Fn::kAdd ? hn::Add(total, x) : kFn == Fn::kMax ? maximum(total, x) : minimum(total, x);
+  }
+  static HWY_INLINE float finish(F total) {
+    if (kFn == Fn::kAdd) return hn::GetLane(hn::SumOfLanes(kF, total));
+    if (!hn::AllTrue(kF, hn::Eq(total, total))) return std::numeric_limits<float>::quiet_NaN();
+    return hn::GetLane(kFn == Fn::kMax ? hn::MaxOfLanes(kF, total) : hn::MinOfLanes(kF, total));
+  }
+
+  /// The first `lanes` lanes of `count` vectors that lie `stride` apart. Four totals hide latency and lose fewer bits.
+  static HWY_INLINE F fold_vectors(const float* x, int64_t count, int64_t stride, size_t lanes) {
+    F a = start();
+    F b = a;
+    F c = a;
+    F d = a;
+    for (; count >= 4; count -= 4, x += 4 * stride) {
+      a = merge(a, load_first(kF, x, lanes));
+      b = merge(b, load_first(kF, x + stride, lanes));
+      c = merge(c, load_first(kF, x + 2 * stride, lanes));
+      d = merge(d, load_first(kF, x + 3 * stride, lanes));
+    }
+    a = merge(merge(a, b), merge(c, d));
+    for (; count > 0; --count, x += stride) a = merge(a, load_first(kF, x, lanes));
+    return a;
+  }
+
+  static void fold_columns(const Block& source, int64_t rows, int64_t columns, void* result) {
+    if (source.column_stride == 0) {
+      return find_scalar_fold(kFn, DType::kF32, FoldAxis::kColumns)(source, rows, columns, result);
+    }
+    const int64_t rest = columns % kLanes;
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* x = source.row<float>(row);
+      F total = fold_vectors(x, columns / kLanes, kLanes, kLanes);
+      if (rest > 0) {
+        total = merge(total, hn::IfThenElse(hn::FirstN(kF, rest), load_first(kF, x + columns - rest, rest), start()));
+      }
+      static_cast<float*>(result)[row] = finish(total);
+    }
+  }
+
+  static void fold_rows(const Block& source, int64_t rows, int64_t columns, void* result) {
+    if (source.column_stride == 0) {
+      return find_scalar_fold(kFn, DType::kF32, FoldAxis::kRows)(source, rows, columns, result);
+    }
+    const float* x = source.row<float>(0);
+    const int64_t stride = source.row_stride / int64_t{sizeof(float)};
+    auto* totals = static_cast<float*>(result);
+    for (; columns >= kLanes; columns -= kLanes, x += kLanes, totals += kLanes) {
+      hn::StoreU(fold_vectors(x, rows, stride, kLanes), kF, totals);
+    }
+    if (columns > 0) store_first(fold_vectors(x, rows, stride, columns), kF, totals, columns);
+  }
+
+  static FoldFunction along(FoldAxis axis) { return axis == FoldAxis::kRows ? fold_rows : fold_columns; }
+};
+
+/// Each 128-bit part comes from `stride` floats further on.
+template <class D>
+HWY_INLINE hn::Vec<D> load_quads(D d, const float* x, int64_t stride) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::LoadU(d, x);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_quads(half, x + hn::MaxLanes(half) / 4 * stride, stride), load_quads(half, x, stride));
+  }
+}
+
+/// Fills four rows of `target` with one vector each, from the columns of `source`.
+HWY_INLINE void transpose_four_rows(const float* source, int64_t source_stride, float* target, int64_t target_stride) {
+  const F a = load_quads(kF, source, 4 * source_stride);
+  const F b = load_quads(kF, source + source_stride, 4 * source_stride);
+  const F c = load_quads(kF, source + 2 * source_stride, 4 * source_stride);
+  const F d = load_quads(kF, source + 3 * source_stride, 4 * source_stride);
+  const F ac_low = hn::InterleaveLower(kF, a, c);
+  const F bd_low = hn::InterleaveLower(kF, b, d);
+  const F ac_high = hn::InterleaveUpper(kF, a, c);
+  const F bd_high = hn::InterleaveUpper(kF, b, d);
+  hn::StoreU(hn::InterleaveLower(kF, ac_low, bd_low), kF, target);
+  hn::StoreU(hn::InterleaveUpper(kF, ac_low, bd_low), kF, target + target_stride);
+  hn::StoreU(hn::InterleaveLower(kF, ac_high, bd_high), kF, target + 2 * target_stride);
+  hn::StoreU(hn::InterleaveUpper(kF, ac_high, bd_high), kF, target + 3 * target_stride);
+}
+
+/// The last block on each axis overlaps the one before it, so there are no remainders.
+void transpose(const Block source, const Block target, int64_t rows, int64_t columns) {
+  for (int64_t i = 0; i < columns; i += kLanes) {
+    const int64_t column = std::min(i, columns - kLanes);
+    for (int64_t j = 0; j < rows; j += 4) {
+      const int64_t row = std::min(j, rows - 4);
+      transpose_four_rows(&source.at<float>(row, column), source.column_stride / 4, &target.at<float>(row, column),
+                          target.row_stride / 4);
+    }
+  }
+}
+
+HWY_INLINE F identity(F a) { return a; }
+
+void copy_words(const Block& source, const Block& target, int64_t rows, int64_t columns) {
+  if (target.column_stride != 4 && target.row_stride == 4) {
+    return copy_words(source.transposed(), target.transposed(), columns, rows);
+  }
+  if (target.column_stride == 4 && (source.column_stride == 4 || source.column_stride == 0)) {
+    return Map<identity, Floats, Floats>::run({rows, columns, target, {source}});
+  }
+  if (target.column_stride == 4 && source.row_stride == 4 && rows >= 4 && columns >= kLanes) {
+    return transpose(source, target, rows, columns);
+  }
+  find_scalar_copy(4)(source, target, rows, columns);
+}
+
+}  // namespace
+
+MapFunction vector_map(Fn fn, DType type) {
+  if (type == DType::kF64 && fn == Fn::kAdd) return map_of<add<hn::Vec<Doubles>>>();
+  return type == DType::kF32 ? float_map(fn) : type == DType::kI32 ? integer_map(fn) : nullptr;
+}
+
+MapFunction vector_conversion(DType from, DType to) {
+  using enum DType;
+  const Conversion conversions[] = {
+      {kBool, kI32, map_of<from_bool>()},
+      {kU8, kI32, map_of<widen<uint8_t>>()},
+      {kI8, kI32, map_of<widen<int8_t>>()},
+      {kU16, kI32, map_of<widen<uint16_t>>()},
+      {kI16, kI32, map_of<widen<int16_t>>()},
+      {kI32, kBool, map_of<integer_to_bool>()},
+      {kI32, kU8, map_of<wrap<uint8_t>>()},
+      {kI32, kI8, map_of<wrap<uint8_t>>()},
+      {kI32, kU16, map_of<wrap<uint16_t>>()},
+      {kI32, kI16, map_of<wrap<uint16_t>>()},
+      {kI32, kF32, map_of<integer_to_float>()},
+      {kF32, kBool, map_of<float_to_bool>()},
+      {kF32, kU8, map_of<float_to_narrow<uint8_t>>()},
+      {kF32, kI8, map_of<float_to_narrow<uint8_t>>()},
+      {kF32, kI32, map_of<float_to_integer>()},
+      {kF32, kF64, map_of<to_double>()},
+      {kF32, kBF16, map_of<to_bfloat16>()},
+      {kBF16, kF32, map_of<from_bfloat16>()},
+      {kF32, kF16, kConvertsFloat16 ? map_of<to_float16>() : nullptr},
+      {kF16, kF32, kConvertsFloat16 ? map_of<from_float16>() : nullptr},
+  };
+  for (const Conversion& conversion : conversions) {
+    if (conversion.from == from && conversion.to == to) return conversion.function;
+  }
+  return nullptr;
+}
+
+FoldFunction vector_fold(Fn fn, FoldAxis axis) {
+  if (fn == Fn::kAdd) return Folding<Fn::kAdd>::along(axis);
+  return fn == Fn::kMax ? Folding<Fn::kMax>::along(axis) : Folding<Fn::kMin>::along(axis);
+}
+
+CopyFunction vector_copy() { return copy_words; }
+
+}  // namespace camshaft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace camshaft::cpu {
+
+MapFunction find_map(Fn fn, DType type) {
+  const MapFunction function = CAMSHAFT_DISPATCH(vector_map)(fn, type);
+  return function != nullptr ? function : find_scalar_map(fn, type);
+}
+
+MapFunction find_conversion(DType from, DType to) {
+  const MapFunction function = CAMSHAFT_DISPATCH(vector_conversion)(from, to);
+  return function != nullptr ? function : find_scalar_conversion(from, to);
+}
+
+FoldFunction find_fold(Fn fn, DType type, FoldAxis axis) {
+  if (type != DType::kF32 || fn == Fn::kMul) return find_scalar_fold(fn, type, axis);
+  return CAMSHAFT_DISPATCH(vector_fold)(fn, axis);
+}
+
+CopyFunction find_copy(size_t element_bytes) {
+  return element_bytes == 4 ? CAMSHAFT_DISPATCH(vector_copy)() : find_scalar_copy(element_bytes);
+}
+
+}  // namespace camshaft::cpu
+#endif
