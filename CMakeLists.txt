@@ -22,6 +22,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -fno-semantic-interposition)
 
 include(GNUInstallDirs)
+include(cmake/RequireDependencies.cmake)
 enable_testing()
 find_package(Threads REQUIRED)
 
@@ -56,3 +57,5 @@ foreach(part src/backend/cuda cli python bench tests)
     add_subdirectory(${part})
   endif()
 endforeach()
+
+include(cmake/Install.cmake)

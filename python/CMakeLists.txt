@@ -25,11 +25,14 @@ endforeach()
 list(TRANSFORM modules PREPEND ${package}/)
 add_custom_target(python_package ALL DEPENDS _core ${modules})
 
-add_custom_command(OUTPUT ${package}/py.typed DEPENDS _core ${modules}
-  COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --recursive --include-private --module camshaft._core
-    --import ${CMAKE_CURRENT_BINARY_DIR} --output-dir ${package} --marker-file ${package}/py.typed)
-add_custom_target(python_stubs ALL DEPENDS ${package}/py.typed)
-add_dependencies(python_stubs python_package)
+option(CAMSHAFT_STUBS "Generate type stubs, which needs an extension that plain Python can import" ON)
+if(CAMSHAFT_STUBS)
+  add_custom_command(OUTPUT ${package}/py.typed DEPENDS _core ${modules}
+    COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --recursive --include-private --module camshaft._core
+      --import ${CMAKE_CURRENT_BINARY_DIR} --output-dir ${package} --marker-file ${package}/py.typed)
+  add_custom_target(python_stubs ALL DEPENDS ${package}/py.typed)
+  add_dependencies(python_stubs python_package)
+endif()
 
 if(SKBUILD)
   install(TARGETS _core DESTINATION .)
