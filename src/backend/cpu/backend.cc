@@ -1,0 +1,90 @@
+// The CPU back end: which nodes have kernels, and which kernel takes each step.
+#include "backend/backend.h"
+
+#include "backend/cpu/conv.h"
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/matmul.h"
+#include "backend/cpu/queue.h"
+#include "base/convert.h"
+
+namespace camshaft {
+namespace cpu {
+namespace {
+
+Support product_support(const Node& node) {
+  const DType dtype = node.inputs[0].dtype();
+  const bool has_no_filters = node.op == Op::kConv && product(node.inputs[1].shape()) == Dim(0);
+  return {.has_kernel = !has_no_filters && (dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16)};
+}
+
+void add_step(const Step& step, Compilation& compilation) {
+  const CompileContext& context = compilation.context();
+  switch (step.kind) {
+    case Step::Kind::kMatMul:
+      return add_matmul(step, compilation);
+    case Step::Kind::kConv:
+      return add_conv(step, compilation);
+    case Step::Kind::kLoop:
+      return compilation.add(make_loop_kernel(step, context), step);
+    case Step::Kind::kScan:
+      return compilation.add(make_scan_kernel(step, context), step);
+    case Step::Kind::kSort:
+      return compilation.add(make_sort_kernel(step, context), step);
+    case Step::Kind::kScatter:
+      return compilation.add(make_scatter_kernel(step, context), step);
+    case Step::Kind::kWindow:
+    case Step::Kind::kComposite:
+      fail(Code::kInternal, "the CPU has no kernel for {}", step_name(step));
+  }
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const Options& options)
+      : pool_(ThreadPool::shared(options.threads)),
+        weights_(pool_),
+        may_use_bf16_(options.precision == Precision::kBf16) {}
+
+  Support support(const Node& node) const override {
+    if (node.op == Op::kMatMul || node.op == Op::kConv) return product_support(node);
+    return {};
+  }
+
+  /// Values stay float32 under every precision. A product rounds its own operands.
+  std::optional<DType> narrow_type() const override { return std::nullopt; }
+
+  Kernels compile(const CompileContext& context) override {
+    Compilation compilation(context, weights_, pool_->size(), may_use_bf16_);
+    const std::vector<Step>& steps = context.schedule.steps;
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (i + 1 < steps.size() && try_add_expanded_depthwise(steps[i], steps[i + 1], compilation)) {
+        ++i;
+      } else {
+        add_step(steps[i], compilation);
+      }
+    }
+    return compilation.take_kernels();
+  }
+
+  std::shared_ptr<void> upload(const Tensor& constant, DType dtype) override {
+    std::shared_ptr<void> copy = allocate_host(constant.size() * element_size(dtype));
+    convert(constant.data(), constant.dtype(), copy.get(), dtype, constant.size());
+    return copy;
+  }
+
+  TargetCache finish() override { return {}; }
+
+  std::unique_ptr<Queue> create_queue() const override { return std::make_unique<CpuQueue>(pool_); }
+
+ private:
+  std::shared_ptr<ThreadPool> pool_;
+  WeightStore weights_;
+  bool may_use_bf16_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+Backend* create_cpu_backend(const Options& options, const TargetCache&) { return new cpu::CpuBackend(options); }
+
+}  // namespace camshaft

@@ -1,0 +1,135 @@
+#include "backend/cpu/conv.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/cpu/conv_geometry.h"
+#include "backend/cpu/product.h"
+#include "passes/view.h"
+
+namespace camshaft::cpu {
+namespace {
+
+// With fewer channels, a run of one tap is too short for its overhead.
+constexpr int64_t kLeastTapDepth = 32;
+
+/// A row of the product is a window, and a run is one of its taps or, with few channels, a whole row of taps.
+class ConvKernel final : public ProductKernel {
+ public:
+  ConvKernel(const Step& step, const Compilation& compilation, const Gemm& gemm, const View& input,
+             const Extent& extent, const PackedWeights* packed, const View& right)
+      : ProductKernel(step, compilation, gemm, extent, packed, right),
+        geometry_(step, input, compilation.context().sizes),
+        channels_(input.shape[3].value()),
+        runs_(extent.runs.value()),
+        taps_per_run_(extent.depth.value() * extent.groups / channels_) {}
+
+  static Extent extent_of(const Step& step, const View& input, int64_t groups) {
+    const Shape& filters = step.inputs[1].shape;
+    const int64_t channels = input.shape[3].value();
+    const bool has_adjacent_taps =
+        groups == 1 && step.node->attributes.integers("dilations")[1] == 1 && pixel_stride(input) == Dim(channels);
+    const int64_t taps_per_run = has_adjacent_taps && channels < kLeastTapDepth ? filters[2].value() : 1;
+    return {.rows = input.shape[0] * product(step.node->attributes.dims("output")),
+            .runs = filters[1].value() * filters[2].value() / taps_per_run,
+            .depth = channels / groups * taps_per_run,
+            .groups = groups,
+            .columns = filters[0]};
+  }
+
+ private:
+  int64_t run_floats() const { return taps_per_run_ * channels_; }
+
+  /// The table, a run of zeros, and room to pad each run that lies partly outside the image.
+  size_t left_bytes(const Frame&, int64_t rows) const override {
+    const int64_t spare_runs = 1 + (taps_per_run_ > 1 ? rows * runs_ : 0);
+    return rows * runs_ * sizeof(float*) + spare_runs * run_floats() * sizeof(float);
+  }
+
+  LeftRows left_rows(const Frame& frame, int64_t, int64_t first_row, int64_t rows, std::byte* scratch) const override {
+    const Images images = geometry_.images(frame);
+    const auto table = reinterpret_cast<const float**>(scratch);
+    const auto zeros = reinterpret_cast<float*>(table + rows * runs_);
+    float* spare = std::fill_n(zeros, run_floats(), 0.0F);
+    for (int64_t done = 0; done < rows;) {
+      const int64_t line = (first_row + done) / images.x.output;
+      const int64_t first = (first_row + done) % images.x.output;
+      const int64_t count = std::min(rows - done, images.x.output - first);
+      const float** entries = table + done;
+      for (int64_t tap_y = 0; tap_y < images.y.taps; ++tap_y) {
+        const int64_t y = images.y.start(line % images.y.output) + tap_y * images.y.dilation;
+        const float* pixels = images.y.contains(y) ? images.at(line / images.y.output, y, 0) : nullptr;
+        for (int64_t tap_x = 0; tap_x < images.x.taps; tap_x += taps_per_run_, entries += rows) {
+          if (pixels == nullptr) {
+            std::fill_n(entries, count, zeros);
+          } else {
+            point_at_runs(images, pixels, images.x.start(first) + tap_x * images.x.dilation, {entries, entries + count},
+                          zeros, spare);
+          }
+        }
+      }
+      done += count;
+    }
+    return {.stride = rows, .table = table, .runs = runs_};
+  }
+
+  /// For consecutive windows, of which the first has this run at `x` in the row `pixels`.
+  void point_at_runs(const Images& images, const float* pixels, int64_t x, std::span<const float*> entries,
+                     const float* zeros, float*& spare) const {
+    const int64_t last_inside = images.x.input - taps_per_run_;
+    for (const float*& entry : entries) {
+      if (x >= 0 && x <= last_inside) [[likely]] {
+        entry = pixels + x * images.pixels.stride;
+      } else if (const int64_t begin = std::max<int64_t>(x, 0), end = std::min(x + taps_per_run_, images.x.input);
+                 begin < end) {
+        std::fill_n(spare, run_floats(), 0.0F);
+        std::copy(pixels + begin * channels_, pixels + end * channels_, spare + (begin - x) * channels_);
+        entry = std::exchange(spare, spare + run_floats());
+      } else {
+        entry = zeros;
+      }
+      x += images.x.stride;
+    }
+  }
+
+  ConvGeometry geometry_;
+  int64_t channels_;
+  int64_t runs_;
+  int64_t taps_per_run_;
+};
+
+/// The most groups that divide their number and together fit one vector.
+int64_t groups_to_merge(const Filters& filters, int64_t lanes) {
+  int64_t count = std::max<int64_t>(lanes / (filters.shape[0] / filters.groups), 1);
+  while (filters.groups % count != 0) --count;
+  return count;
+}
+
+}  // namespace
+
+void add_conv(const Step& step, Compilation& compilation) {
+  int64_t groups = step.node->attributes.integer("groups");
+  std::optional<Filters> filters = compilation.constant_filters(step.inputs[1], groups);
+  if (filters) {
+    if (try_add_depthwise(step, *filters, compilation)) return;
+    filters->merged_groups = groups_to_merge(*filters, compilation.float_gemm().lanes);
+    if (try_add_winograd(step, *filters, compilation)) return;
+    groups = filters->packed_groups();
+  }
+  const Gemm gemm = compilation.gemm_for(step.inputs[0].shape[3].value() / groups);
+  std::vector<View> inputs = {compilation.left_operand(step, step.inputs[0], gemm)};
+  View right = step.inputs[1];
+  if (!filters) {
+    if (compilation.dtype_of(right) != DType::kF32 || !is_dense(right))
+      right = compilation.copy(step, right, DType::kF32);
+    inputs.push_back(right);
+    const Dim depth = product(std::span(right.shape).subspan(1));
+    right = {{right.buffer, {1, depth}, right.offset}, {depth, right.shape[0]}};
+  }
+  compilation.add(
+      std::make_unique<ConvKernel>(step, compilation, gemm, inputs[0], ConvKernel::extent_of(step, inputs[0], groups),
+                                   filters ? &compilation.pack(*filters, gemm) : nullptr, right),
+      {{&step}}, inputs);
+}
+
+}  // namespace camshaft::cpu

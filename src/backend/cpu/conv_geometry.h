@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+
+#include "backend/cpu/destination.h"
+
+namespace camshaft::cpu {
+
+/// How windows lie along the height or the width.
+struct WindowAxis {
+  int64_t taps = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t padding = 0;
+  int64_t input = 0;
+  int64_t output = 0;
+
+  /// Where the first tap of a window lies in the input. It may be outside.
+  int64_t start(int64_t position) const { return position * stride - padding; }
+  int64_t span() const { return (taps - 1) * dilation + 1; }
+  bool contains(int64_t position) const { return static_cast<uint64_t>(position) < static_cast<uint64_t>(input); }
+};
+
+/// A convolution's input in one run.
+struct Images {
+  /// A row for each pixel.
+  Rows<const float> pixels;
+  int64_t count = 0;
+  WindowAxis y;
+  WindowAxis x;
+
+  const float* at(int64_t image, int64_t row, int64_t column) const {
+    return pixels.data + ((image * y.input + row) * x.input + column) * pixels.stride;
+  }
+  int64_t output_pixels() const { return count * y.output * x.output; }
+};
+
+/// The sizes of a convolution step.
+class ConvGeometry {
+ public:
+  /// `input` stands in for the step's own.
+  ConvGeometry(const Step& step, const View& input, SizeTable& sizes);
+
+  /// Without `pixels.data`.
+  Images layout(const Frame& frame) const;
+  Images images(const Frame& frame) const;
+
+ private:
+  struct Axis {
+    WindowAxis fixed;
+    SizeRef padding;
+    SizeRef input;
+    SizeRef output;
+  };
+
+  std::array<Axis, 2> axes_;
+  BufferId buffer_;
+  SizeRef offset_;
+  SizeRef pixel_stride_;
+  SizeRef count_;
+};
+
+/// The distance between neighbouring pixels of [N, H, W, C].
+Dim pixel_stride(const View& images);
+
+}  // namespace camshaft::cpu

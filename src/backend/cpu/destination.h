@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backend/cpu/epilogue.h"
+
+namespace camshaft::cpu {
+
+/// A matrix with stride 1 along its rows, or nothing.
+template <class T>
+struct Rows {
+  T* data = nullptr;
+  int64_t stride = 0;
+
+  explicit operator bool() const { return data != nullptr; }
+  Rows at(int64_t row, int64_t column) const { return {data ? data + row * stride + column : nullptr, stride}; }
+};
+
+/// Where sums go, and what is done to them on the way: a SimpleEpilogue with its addresses known.
+struct Destination {
+  Rows<float> output;
+  Rows<const float> scale;
+  Rows<const float> bias;
+  Rows<const float> residual;
+  Rows<const float> late_residual;
+  Activation activation;
+
+  Destination at(int64_t row, int64_t column) const {
+    return {output.at(row, column),   scale.at(0, column),           bias.at(0, column),
+            residual.at(row, column), late_residual.at(row, column), activation};
+  }
+};
+
+/// A step's epilogue, for a kernel that computes its result tile by tile.
+class ResultWriter {
+ public:
+  ResultWriter(const Step& step, const CompileContext& context) : epilogue_(step, context) {}
+
+  /// If not, the kernel puts plain sums into scratch memory and hands them to `store`.
+  bool is_direct() const { return epilogue_.simple().has_value(); }
+  const SimpleEpilogue& simple() const { return *epilogue_.simple(); }
+
+  /// For the whole result, if `is_direct`.
+  Destination destination(const Frame& frame) const {
+    if (!is_direct()) return {};
+    const auto input = [&](const MatrixRef& matrix) -> Rows<const float> {
+      return {matrix.data(frame), matrix ? frame[matrix.row_stride] : 0};
+    };
+    const SimpleEpilogue& form = simple();
+    return {.output = {form.output.data(frame), frame[form.output.row_stride]},
+            .scale = {form.scale.data(frame), 0},
+            .bias = {form.bias.data(frame), 0},
+            .residual = input(form.residual),
+            .late_residual = input(form.late_residual),
+            .activation = form.activation};
+  }
+
+  void store(const Frame& frame, const ResultTile& tile) const { epilogue_.run(frame, tile); }
+
+ private:
+  Epilogue epilogue_;
+};
+
+}  // namespace camshaft::cpu

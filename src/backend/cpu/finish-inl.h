@@ -1,0 +1,187 @@
+// The end of every product and convolution: a Destination applied to sums. It is read once for each instruction set.
+#if defined(CAMSHAFT_FINISH_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef CAMSHAFT_FINISH_INL_H_
+#undef CAMSHAFT_FINISH_INL_H_
+#else
+#define CAMSHAFT_FINISH_INL_H_
+#endif
+
+#include <utility>
+
+#include "backend/cpu/destination.h"
+#include "backend/cpu/vector_math-inl.h"
+
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#define CAMSHAFT_UNROLL _Pragma("GCC unroll 32")
+
+HWY_BEFORE_NAMESPACE();
+namespace camshaft::cpu::HWY_NAMESPACE {
+
+inline constexpr hn::ScalableTag<float> kFloats;
+inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+inline constexpr int kVectorRegisters = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 32 : 16;
+using Floats = hn::Vec<hn::ScalableTag<float>>;
+
+HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+/// Calls `update(values, row, column, count)` on each vector of `matrix`, and stores what it returns.
+template <class Update>
+HWY_INLINE void update_each(Rows<float> matrix, int64_t rows, int64_t columns, Update update) {
+  for (int64_t row = 0; row < rows; ++row) {
+    float* data = matrix.data + row * matrix.stride;
+    for (int64_t column = 0; column < columns; column += kLanes) {
+      const int64_t count = columns - column;
+      store_first(update(load_first(kFloats, data + column, count), row, column, count), kFloats, data + column, count);
+    }
+  }
+}
+
+template <Activation::Kind kKind>
+HWY_INLINE void activate_each(Rows<float> matrix, int64_t rows, int64_t columns, Activation activation) {
+  activation.kind = kKind;
+  update_each(matrix, rows, columns,
+              [=](Floats x, int64_t, int64_t, int64_t) HWY_ATTR { return activate(kFloats, x, activation); });
+}
+
+template <bool kMultiplies>
+HWY_INLINE void combine_each(Rows<float> matrix, int64_t rows, int64_t columns, Rows<const float> other) {
+  if (!other) return;
+  update_each(matrix, rows, columns, [=](Floats x, int64_t row, int64_t column, int64_t count) HWY_ATTR {
+    const Floats y = load_first(kFloats, other.data + row * other.stride + column, count);
+    return kMultiplies ? hn::Mul(x, y) : hn::Add(x, y);
+  });
+}
+
+/// Applies all of `to` to sums that lie in its output, and should still be in the nearest cache.
+HWY_NOINLINE inline void finish(const Destination& to, int64_t rows, int64_t columns) {
+  using enum Activation::Kind;
+  combine_each<true>(to.output, rows, columns, to.scale);
+  for (const Rows<const float>& addend : {to.bias, to.residual}) combine_each<false>(to.output, rows, columns, addend);
+  switch (to.activation.kind) {
+    case kNone:
+      break;
+    case kClamp:
+      activate_each<kClamp>(to.output, rows, columns, to.activation);
+      break;
+    case kSilu:
+      activate_each<kSilu>(to.output, rows, columns, to.activation);
+      break;
+    case kGelu:
+      activate_each<kGelu>(to.output, rows, columns, to.activation);
+      break;
+    case kGeluTanh:
+      activate_each<kGeluTanh>(to.output, rows, columns, to.activation);
+      break;
+    case kHardSwish:
+      activate_each<kHardSwish>(to.output, rows, columns, to.activation);
+      break;
+  }
+  combine_each<false>(to.output, rows, columns, to.late_residual);
+}
+
+/// A Destination in two parts: what a kernel does to sums in registers, and what it then leaves to `finish`.
+struct Finishing {
+  explicit Finishing(const Destination& to) : rest(to) {
+    if (to.scale) return;
+    bias = std::exchange(rest.bias, {});
+    residual = std::exchange(rest.residual, {});
+    clamps = to.activation.kind == Activation::Kind::kClamp;
+    if (clamps) rest.activation.kind = Activation::Kind::kNone;
+    has_rest = rest.activation.kind != Activation::Kind::kNone || rest.late_residual;
+  }
+
+  Rows<const float> bias;
+  Rows<const float> residual;
+  bool clamps = false;
+  bool has_rest = true;
+  Destination rest;
+};
+
+/// Finishes and stores single vectors. Being a local copy, it is not read again after every store.
+class VectorWriter {
+ public:
+  explicit VectorWriter(const Finishing& finishing)
+      : output_(finishing.rest.output),
+        residual_(finishing.residual),
+        bias_(finishing.bias.data),
+        clamps_(finishing.clamps),
+        low_(hn::Set(kFloats, finishing.rest.activation.low)),
+        high_(hn::Set(kFloats, finishing.rest.activation.high)) {}
+
+  HWY_INLINE Floats bias(int64_t column, int64_t count) const {
+    return bias_ != nullptr ? load_first(kFloats, bias_ + column, count) : hn::Zero(kFloats);
+  }
+
+  /// Writes the first `rows` of `sums`, which include the bias, from `row` on.
+  template <int kRows>
+  HWY_INLINE void write(Floats (&sums)[kRows], int64_t rows, int64_t row, int64_t column, int64_t count) const {
+    if (residual_) {
+      const float* residual = residual_.data + row * residual_.stride + column;
+      CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+        if (i < rows) sums[i] = hn::Add(sums[i], load_first(kFloats, residual + i * residual_.stride, count));
+      }
+    }
+    if (clamps_) {
+      CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) sums[i] = at_most(at_least(sums[i], low_), high_);
+    }
+    float* output = output_.data + row * output_.stride + column;
+    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+      if (i < rows) store_first(sums[i], kFloats, output + i * output_.stride, count);
+    }
+  }
+
+ private:
+  Rows<float> output_;
+  Rows<const float> residual_;
+  const float* bias_;
+  bool clamps_;
+  Floats low_;
+  Floats high_;
+};
+
+/// Sums of `kRows` by `kVectors` vectors, of which the last in each row has only `tail` lanes in memory.
+template <int kRows, int kVectors>
+struct RegisterTile {
+  Floats sums[kRows][kVectors];
+
+  /// With `source` or, if there is none, with zeros.
+  HWY_INLINE void start(Rows<const float> source, int64_t tail) {
+    if (source) return read<false>(source, tail);
+    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+      CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::Zero(kFloats);
+    }
+  }
+
+  template <bool kAdds>
+  HWY_INLINE void read(Rows<const float> source, int64_t tail) {
+    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+      CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) {
+        const Floats value =
+            load_first(kFloats, source.data + i * source.stride + j * kLanes, j + 1 < kVectors ? kLanes : tail);
+        sums[i][j] = kAdds ? hn::Add(sums[i][j], value) : value;
+      }
+    }
+  }
+
+  HWY_INLINE void clamp(const Activation& bounds) {
+    const Floats low = hn::Set(kFloats, bounds.low);
+    const Floats high = hn::Set(kFloats, bounds.high);
+    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+      CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) sums[i][j] = at_most(at_least(sums[i][j], low), high);
+    }
+  }
+
+  HWY_INLINE void write(Rows<float> target, int64_t tail) const {
+    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+      CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) {
+        store_first(sums[i][j], kFloats, target.data + i * target.stride + j * kLanes,
+                    j + 1 < kVectors ? kLanes : tail);
+      }
+    }
+  }
+};
+
+}  // namespace camshaft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,178 @@
+#include "backend/cpu/gemm.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "backend/cpu/dispatch.h"
+#include "base/memory.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/gemm.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backend/cpu/finish-inl.h"
+#include "backend/cpu/packing-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace camshaft::cpu::HWY_NAMESPACE {
+namespace {
+
+// A tile of sums takes three quarters of the vector registers.
+constexpr int kPanelVectors = kVectorRegisters / 8;
+// With one vector per row, it takes eight rows to hide the latency of two multiply-add units.
+constexpr int kNarrowTileRows = 8;
+constexpr int64_t kCacheLine = 64;
+
+/// What the tiles of one product share.
+struct Pass {
+  const PanelProduct& product;
+  Finishing finishing;
+  /// The bias or the earlier parts' sums.
+  Rows<const float> start;
+  const char* upcoming = nullptr;
+  int64_t upcoming_step = 0;
+};
+
+template <bool kIsBf16>
+HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (kIsBf16) {
+    // The intrinsic would need a target of its own for all the code around it.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+#endif
+  return hn::MulAdd(a, b, sum);
+}
+
+template <bool kIsBf16, int kRows, int kVectors>
+HWY_INLINE void accumulate(Pass& pass, int64_t first_row, Floats (&sums)[kRows][kVectors]) {
+  const PanelProduct& product = pass.product;
+  const LeftRows& left = product.left;
+  const float* right = product.right.data;
+  const char* upcoming = pass.upcoming;
+  for (int64_t run = 0; run < left.runs; ++run) {
+    const float* rows[kRows];
+    if (left.table != nullptr) {
+      const float* const* starts = left.table + run * left.stride + first_row;
+      CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) rows[i] = starts[i] + left.offset;
+    } else {
+      CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) rows[i] = left.data + (first_row + i) * left.stride + left.offset;
+    }
+    for (int64_t k = 0; k < product.depth; ++k) {
+      Floats columns[kVectors];
+      CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) columns[j] = hn::LoadU(kFloats, right + j * kLanes);
+      right += product.right.stride;
+      if constexpr (kVectors > 1) {
+        prefetch_to_l2(upcoming);
+        upcoming += pass.upcoming_step;
+      }
+      CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+        const Floats factor = hn::Set(kFloats, rows[i][k]);
+        CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) {
+          sums[i][j] = multiply_add<kIsBf16>(factor, columns[j], sums[i][j]);
+        }
+      }
+    }
+  }
+  pass.upcoming = upcoming;
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void prefetch_tile(const float* data, int64_t stride) {
+  CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+    CAMSHAFT_UNROLL for (int64_t j = 0; j < kVectors * kLanes; j += kCacheLine / sizeof(float)) {
+      __builtin_prefetch(data + i * stride + j);
+    }
+  }
+}
+
+template <bool kIsBf16, int kRows, int kVectors>
+void multiply_tiles(Pass& pass, int64_t first_row, int64_t end_row) {
+  const Finishing& finishing = pass.finishing;
+  const int64_t tail = pass.product.columns - (kVectors - 1) * kLanes;
+  for (int64_t row = first_row; row < end_row; row += kRows) {
+    const Rows<float> output = finishing.rest.output.at(row, 0);
+    const Rows<const float> residual = finishing.residual.at(row, 0);
+    prefetch_tile<kRows, kVectors>(output.data, output.stride);
+    if (residual) prefetch_tile<kRows, kVectors>(residual.data, residual.stride);
+    RegisterTile<kRows, kVectors> tile;
+    tile.start(pass.start.at(row, 0), tail);
+    accumulate<kIsBf16>(pass, row, tile.sums);
+    if (residual) tile.template read<true>(residual, tail);
+    if (finishing.clamps) tile.clamp(finishing.rest.activation);
+    tile.write(output, tail);
+    if (finishing.has_rest) finish(finishing.rest.at(row, 0), kRows, pass.product.columns);
+  }
+}
+
+using TileFunction = void (*)(Pass& pass, int64_t first_row, int64_t end_row);
+using TileFunctions = std::array<TileFunction, kNarrowTileRows>;
+
+template <bool kIsBf16, int kVectors, int... kRows>
+constexpr TileFunctions by_rows(std::integer_sequence<int, kRows...>) {
+  return {&multiply_tiles<kIsBf16, kRows + 1, kVectors>...};
+}
+
+template <bool kIsBf16, int... kVectors>
+constexpr std::array<TileFunctions, kPanelVectors> by_vectors(std::integer_sequence<int, kVectors...>) {
+  return {by_rows<kIsBf16, kVectors + 1>(
+      std::make_integer_sequence<int, kVectors == 0 ? kNarrowTileRows : kTileRows>())...};
+}
+
+template <bool kIsBf16>
+void multiply(const PanelProduct& product, const Destination& destination) {
+  static constexpr auto kFunctions = by_vectors<kIsBf16>(std::make_integer_sequence<int, kPanelVectors>());
+  Pass pass{product, Finishing(destination)};
+  pass.start =
+      product.is_first ? pass.finishing.bias : Rows<const float>{destination.output.data, destination.output.stride};
+  if (!product.is_last) pass.finishing = Finishing({.output = destination.output});
+
+  const int64_t vectors = divide_up(product.columns, kLanes);
+  const int64_t tiles =
+      vectors == 1 ? divide_up<int64_t>(product.rows, kNarrowTileRows) : divide_up(product.rows, kTileRows);
+  const TileFunctions& functions = kFunctions[vectors - 1];
+  pass.upcoming = static_cast<const char*>(product.upcoming);
+  if (product.upcoming_bytes > 0) {
+    const int64_t steps = std::max<int64_t>(tiles * product.left.runs * product.depth, 1);
+    pass.upcoming_step = std::min(divide_up(product.upcoming_bytes, steps), kCacheLine);
+  } else {
+    pass.upcoming = reinterpret_cast<const char*>(&pass);
+  }
+  if (tiles == 1) return functions[product.rows - 1](pass, 0, product.rows);
+  // Tiles of nearly equal height, since a short one would wait on its few chains of sums.
+  const int64_t height = product.rows / tiles;
+  const int64_t taller_rows = product.rows % tiles * (height + 1);
+  if (taller_rows > 0) functions[height](pass, 0, taller_rows);
+  functions[height - 1](pass, taller_rows, product.rows);
+}
+
+}  // namespace
+
+Gemm make_gemm() { return {kLanes, kPanelVectors * kLanes, &multiply<false>, &pack_panel}; }
+
+#if HWY_TARGET == HWY_AVX3
+Gemm make_bf16_gemm() { return {kLanes, kPanelVectors * kLanes, &multiply<true>, &pack_bf16_panel, 2}; }
+#endif
+
+}  // namespace camshaft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace camshaft::cpu {
+
+Gemm choose_gemm() { return CAMSHAFT_DISPATCH(make_gemm)(); }
+
+Gemm choose_bf16_gemm() {
+#if HWY_TARGETS & HWY_AVX3
+  return N_AVX3::make_bf16_gemm();
+#else
+  return {};
+#endif
+}
+
+}  // namespace camshaft::cpu
+#endif

@@ -1,0 +1,97 @@
+// Copies a matrix of any strides into the panel that the matrix product reads. Compiled once per instruction set.
+#if defined(CAMSHAFT_PACKING_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef CAMSHAFT_PACKING_INL_H_
+#undef CAMSHAFT_PACKING_INL_H_
+#else
+#define CAMSHAFT_PACKING_INL_H_
+#endif
+
+#include "backend/cpu/finish-inl.h"
+#include "backend/cpu/gemm.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace camshaft::cpu::HWY_NAMESPACE {
+
+/// Turns four rows of `kLanes` elements into `kLanes` rows of four.
+HWY_INLINE void transpose_strip(const float* source, int64_t source_stride, float* target, int64_t target_stride) {
+  const hn::Repartition<double, decltype(kFloats)> pairs;
+  Floats rows[4];
+  CAMSHAFT_UNROLL for (int i = 0; i < 4; ++i) rows[i] = hn::LoadU(kFloats, source + i * source_stride);
+  const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(kFloats, rows[0], rows[1]));
+  const auto low23 = hn::BitCast(pairs, hn::InterleaveLower(kFloats, rows[2], rows[3]));
+  const auto high01 = hn::BitCast(pairs, hn::InterleaveUpper(kFloats, rows[0], rows[1]));
+  const auto high23 = hn::BitCast(pairs, hn::InterleaveUpper(kFloats, rows[2], rows[3]));
+  HWY_ALIGN float quads[4][kLanes];
+  hn::Store(hn::BitCast(kFloats, hn::InterleaveLower(pairs, low01, low23)), kFloats, quads[0]);
+  hn::Store(hn::BitCast(kFloats, hn::InterleaveUpper(pairs, low01, low23)), kFloats, quads[1]);
+  hn::Store(hn::BitCast(kFloats, hn::InterleaveLower(pairs, high01, high23)), kFloats, quads[2]);
+  hn::Store(hn::BitCast(kFloats, hn::InterleaveUpper(pairs, high01, high23)), kFloats, quads[3]);
+  CAMSHAFT_UNROLL for (int k = 0; k < kLanes; ++k) {
+    std::memcpy(target + k * target_stride, quads[k % 4] + k / 4 * 4, 4 * sizeof(float));
+  }
+}
+
+inline void pack_panel(const RightMatrix& source, int64_t depth, int64_t columns, float* panel) {
+  const int64_t width = round_up(columns, kLanes);
+  if (source.column_stride == 1) {
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t n = 0; n < columns; n += kLanes) {
+        const Floats values =
+            load_first(kFloats, source.data + k * source.depth_stride + n, std::min(columns - n, kLanes));
+        hn::StoreU(values, kFloats, panel + k * width + n);
+      }
+    }
+    return;
+  }
+  for (int64_t first = 0; first < depth; first += kLanes) {
+    const int64_t end = std::min(first + kLanes, depth);
+    const bool has_strips = source.depth_stride == 1 && end - first == kLanes;
+    if (columns < width) {
+      for (int64_t k = first; k < end; ++k) hn::StoreU(hn::Zero(kFloats), kFloats, panel + (k + 1) * width - kLanes);
+    }
+    int64_t n = 0;
+    for (; has_strips && n + 4 <= columns; n += 4) {
+      transpose_strip(source.data + n * source.column_stride + first, source.column_stride, panel + first * width + n,
+                      width);
+    }
+    for (; n < columns; ++n) {
+      for (int64_t k = first; k < end; ++k) {
+        std::memcpy(panel + k * width + n, source.data + k * source.depth_stride + n * source.column_stride,
+                    sizeof(float));
+      }
+    }
+  }
+}
+
+/// The nearest bfloat16, ties to even, in the upper half of each lane.
+HWY_INLINE auto round_to_bf16(Floats values) {
+  const hn::RebindToUnsigned<decltype(kFloats)> words;
+  const auto bits = hn::BitCast(words, values);
+  const auto bias = hn::Add(hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1)), hn::Set(words, 0x7fff));
+  const auto quiet = hn::Or(bits, hn::Set(words, 0x400000));
+  const auto rounded = hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(values)), quiet, hn::Add(bits, bias));
+  return hn::And(rounded, hn::Set(words, 0xffff0000));
+}
+
+inline void pack_bf16_panel(const RightMatrix& source, int64_t depth, int64_t columns, float* panel) {
+  const int64_t width = round_up(columns, kLanes);
+  HWY_ALIGN float rows[kLanes * 4 * kLanes];
+  for (int64_t first = 0; first < depth; first += kLanes) {
+    const int64_t count = std::min(depth - first, kLanes);
+    pack_panel({source.data + first * source.depth_stride, source.depth_stride, source.column_stride}, count, columns,
+               rows);
+    for (int64_t k = 0; k < count; k += 2) {
+      for (int64_t n = 0; n < width; n += kLanes) {
+        const auto even = round_to_bf16(hn::Load(kFloats, rows + k * width + n));
+        const auto odd = round_to_bf16(hn::Load(kFloats, rows + (k + 1) * width + n));
+        hn::StoreU(hn::BitCast(kFloats, hn::Or(hn::ShiftRight<16>(even), odd)), kFloats,
+                   panel + (first + k) / 2 * width + n);
+      }
+    }
+  }
+}
+
+}  // namespace camshaft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,207 @@
+#include "backend/cpu/product.h"
+
+#include <algorithm>
+
+namespace camshaft::cpu {
+namespace {
+
+// A part of a panel, the part that is being fetched and a block of rows share the second-level cache.
+const int64_t kPartDepth = getenv("KC") ? atoi(getenv("KC")) : 768;
+const int64_t kBlockFloats = getenv("BF") ? atoi(getenv("BF")) : 96 * 1024;
+const int64_t kSplit = getenv("SP") ? atoi(getenv("SP")) : 128;
+// Fewer rows would not hide the time that it takes to fetch a panel.
+constexpr int64_t kLeastBlockRows = 120;
+constexpr int64_t kMostBlockRows = 240;
+// Claiming a task should cost next to nothing beside doing it.
+constexpr int64_t kTaskMultiplyAdds = 500'000;
+
+int64_t part_floats(const PackedWeights& weights, const Panel& panel) {
+  return std::min(weights.depth, kPartDepth) * panel.width;
+}
+
+}  // namespace
+
+Upcoming following_weights(const PackedWeights& weights, int thread, int threads) {
+  const PackedWeights* next = weights.next;
+  if (next == nullptr || next->panels.count() == 0) return {};
+  const Panel panel = next->panels[next->panels.count() * thread / threads];
+  return {next->of(panel), part_floats(*next, panel)};
+}
+
+void multiply_in_parts(const Gemm& gemm, const PanelProduct& product, Upcoming upcoming,
+                       const Destination& destination) {
+  PanelProduct part = product;
+  const auto multiply = [&](Upcoming next) {
+    part.upcoming = next.data;
+    part.upcoming_bytes = next.floats * int64_t{sizeof(float)};
+    gemm.multiply(part, destination);
+  };
+  const int64_t runs = product.left.runs;
+  const int64_t depth = product.depth;
+  if (runs * depth <= kPartDepth || product.rows <= kTileRows) return multiply(upcoming);
+
+  const int64_t run_step = divide_up(runs, divide_up(runs, std::max<int64_t>(kPartDepth / depth, 1)));
+  const int64_t depth_step = divide_up(depth, divide_up(depth, kPartDepth));
+  for (int64_t run = 0; run < runs; run += run_step) {
+    for (int64_t k = 0; k < depth; k += depth_step) {
+      part.left.runs = std::min(run_step, runs - run);
+      part.left.offset = product.left.offset + k;
+      if (product.left.table != nullptr) part.left.table = product.left.table + run * product.left.stride;
+      part.depth = std::min(depth_step, depth - k);
+      part.right = product.right.at(run * depth + k, 0);
+      part.is_first = run == 0 && k == 0;
+      part.is_last = run + run_step >= runs && k + depth_step >= depth;
+      const int64_t floats = part.left.runs * part.depth * part.right.stride;
+      multiply(part.is_last ? upcoming : Upcoming{part.right.data + floats, floats});
+    }
+  }
+}
+
+struct ProductKernel::Plan {
+  int64_t rows = 0;
+  int64_t runs = 0;
+  int64_t depth = 0;
+  PanelLayout panels;
+  int64_t row_blocks = 1;
+  int64_t panel_blocks = 1;
+  int64_t tasks = 0;
+  int threads = 1;
+  Destination destination;
+  /// Each thread's holds what `left_rows` needs, then sums for an epilogue, then a panel packed at run time.
+  Scratch scratch;
+  size_t sums_offset = 0;
+  size_t panel_offset = 0;
+};
+
+struct ProductKernel::Task {
+  int64_t index = 0;
+  int64_t batch = 0;
+  int64_t first_row = 0;
+  int64_t rows = 0;
+  int64_t first_panel = 0;
+  int64_t end_panel = 0;
+  std::byte* scratch = nullptr;
+};
+
+ProductKernel::ProductKernel(const Step& step, const Compilation& compilation, const Gemm& gemm, const Extent& extent,
+                             const PackedWeights* packed, const View& right)
+    : gemm_(gemm),
+      writer_(step, compilation.context()),
+      packed_(packed),
+      right_(packed != nullptr ? ViewRef() : ViewRef(right, compilation.context())),
+      batches_(compilation.context().sizes.add(extent.batches)),
+      rows_(compilation.context().sizes.add(extent.rows)),
+      runs_(compilation.context().sizes.add(extent.runs)),
+      depth_(compilation.context().sizes.add(extent.depth)),
+      columns_(compilation.context().sizes.add(extent.columns)),
+      groups_(extent.groups) {}
+
+const float* ProductKernel::matrix_of(const Frame& frame, const ViewRef& view, int64_t batch) {
+  int64_t position = frame[view.offset];
+  for (int axis = view.rank() - 3; axis >= 0; --axis) {
+    position += batch % view.size(frame, axis) * view.stride(frame, axis);
+    batch /= view.size(frame, axis);
+  }
+  return static_cast<const float*>(frame.addresses[view.buffer]) + position;
+}
+
+ProductKernel::Plan ProductKernel::plan(const Frame& frame) const {
+  Plan plan{.rows = frame[rows_], .runs = frame[runs_], .depth = frame[depth_]};
+  const int64_t batches = frame[batches_];
+  if (batches == 0 || plan.rows == 0 || frame[columns_] == 0) return plan;
+  const int threads = pool_of(frame).size();
+  plan.panels = packed_ != nullptr ? packed_->panels : PanelLayout(gemm_, groups_, frame[columns_] / groups_, threads);
+  plan.destination = writer_.destination(frame);
+
+  // A product with few rows takes as long as reading its weights does.
+  const int64_t column_work = std::max<int64_t>(plan.runs * plan.depth, 1) * plan.panels.total_width();
+  if (is_worth_sharing_product(batches * std::max(plan.rows, kTileRows) * column_work)) plan.threads = threads;
+  if (plan.rows > kLeastBlockRows) {
+    const int64_t fitting = kBlockFloats / std::max<int64_t>(plan.depth * groups_, 1);
+    plan.row_blocks = divide_up(plan.rows, std::clamp(fitting, kLeastBlockRows, kMostBlockRows));
+  }
+  if (plan.threads > 1) {
+    // Threads that keep to their own rows find them in their own caches in the next step too.
+    const bool splits_rows = plan.rows >= kSplit / 2 * threads || plan.row_blocks > 1 ||
+                             (plan.panels.count() % threads != 0 && plan.rows >= 2 * kTileRows * threads);
+    if (splits_rows && batches < threads)
+      plan.row_blocks = std::min(round_up<int64_t>(plan.row_blocks, threads), plan.rows);
+    const int64_t block_work = std::max(plan.rows / plan.row_blocks, kTileRows) * column_work;
+    const int64_t least = batches * plan.row_blocks < threads ? threads : 1;
+    plan.panel_blocks = std::min(round_up(divide_up(block_work, kTaskMultiplyAdds), least), plan.panels.count());
+  }
+  plan.tasks = batches * plan.row_blocks * plan.panel_blocks;
+
+  const int64_t rows = plan.row_blocks == 1 ? plan.rows : divide_up(plan.rows, plan.row_blocks);
+  plan.sums_offset = round_up(left_bytes(frame, rows), kAlignment);
+  plan.panel_offset = plan.sums_offset + (writer_.is_direct() ? 0 : rows * gemm_.panel_width * sizeof(float));
+  const size_t panel_bytes = packed_ != nullptr ? 0 : plan.runs * plan.depth * gemm_.panel_width * sizeof(float);
+  plan.scratch = queue_of(frame).scratch(plan.panel_offset + panel_bytes);
+  return plan;
+}
+
+void ProductKernel::run(const Frame& frame) const {
+  const Plan plan = this->plan(frame);
+  if (plan.threads > 1) {
+    return pool_of(frame).parallel_for(plan.tasks,
+                                       [&](int64_t task, int thread) { run_task(frame, plan, task, thread); });
+  }
+  for (int64_t task = 0; task < plan.tasks; ++task) run_task(frame, plan, task, 0);
+}
+
+void ProductKernel::run_task(const Frame& frame, const Plan& plan, int64_t index, int thread) const {
+  Task task{.index = index,
+            .rows = plan.rows,
+            .end_panel = plan.panels.count(),
+            .scratch = plan.scratch.of<std::byte>(thread)};
+  if (plan.tasks > 1) {
+    const int64_t panel_block = index % plan.panel_blocks;
+    const int64_t row_block = index / plan.panel_blocks % plan.row_blocks;
+    task.batch = index / plan.panel_blocks / plan.row_blocks;
+    task.first_row = plan.rows * row_block / plan.row_blocks;
+    task.rows = plan.rows * (row_block + 1) / plan.row_blocks - task.first_row;
+    task.first_panel = plan.panels.count() * panel_block / plan.panel_blocks;
+    task.end_panel = plan.panels.count() * (panel_block + 1) / plan.panel_blocks;
+  }
+  const int64_t result_row = task.batch * plan.rows + task.first_row;
+  const Rows<float> sums{reinterpret_cast<float*>(task.scratch + plan.sums_offset), gemm_.panel_width};
+  PanelProduct product{.left = left_rows(frame, task.batch, task.first_row, task.rows, task.scratch),
+                       .rows = task.rows,
+                       .depth = plan.depth};
+  for (int64_t position = task.first_panel; position < task.end_panel; ++position) {
+    const Panel panel = plan.panels[position];
+    product.left.offset = panel.group * plan.depth;
+    product.right = right_panel(frame, plan, task, panel);
+    product.columns = panel.columns;
+    const Upcoming upcoming = after(plan, task, position, thread);
+    if (writer_.is_direct()) {
+      multiply_in_parts(gemm_, product, upcoming, plan.destination.at(result_row, panel.first_column));
+    } else {
+      multiply_in_parts(gemm_, product, upcoming, {.output = sums});
+      writer_.store(frame, {sums.data, sums.stride, result_row, task.rows, panel.first_column, panel.columns});
+    }
+  }
+}
+
+Upcoming ProductKernel::after(const Plan& plan, const Task& task, int64_t panel, int thread) const {
+  if (packed_ == nullptr || task.rows <= kTileRows) return {};
+  const bool ends_share = panel + 1 == task.end_panel && task.index + 1 == plan.tasks * (thread + 1) / plan.threads;
+  if (ends_share) return following_weights(*packed_, plan.row_blocks > 1 ? 0 : thread, plan.threads);
+  const Panel next = plan.panels[panel + 1 == plan.panels.count() ? 0 : panel + 1];
+  return {packed_->of(next), part_floats(*packed_, next)};
+}
+
+Rows<const float> ProductKernel::right_panel(const Frame& frame, const Plan& plan, const Task& task,
+                                             const Panel& panel) const {
+  if (packed_ != nullptr) return {packed_->of(panel), panel.width};
+  const int64_t depth_stride = right_.stride(frame, right_.rank() - 2);
+  const int64_t column_stride = right_.stride(frame, right_.rank() - 1);
+  const float* first = matrix_of(frame, right_, task.batch) + panel.first_column * column_stride;
+  const bool is_readable = gemm_.packing == 1 && column_stride == 1 && panel.columns == panel.width;
+  if (is_readable && (task.rows <= kTileRows || depth_stride == panel.width)) return {first, depth_stride};
+  auto* packed = reinterpret_cast<float*>(task.scratch + plan.panel_offset);
+  gemm_.pack({first, depth_stride, column_stride}, plan.runs * plan.depth * gemm_.packing, panel.columns, packed);
+  return {packed, panel.width};
+}
+
+}  // namespace camshaft::cpu

@@ -1,0 +1,76 @@
+// What matrix products and convolutions share: cutting the work into cache-sized tasks for the threads.
+#pragma once
+
+#include "backend/cpu/compilation.h"
+#include "backend/cpu/queue.h"
+#include "backend/cpu/view_ref.h"
+
+namespace camshaft::cpu {
+
+/// Memory that will be read soon.
+struct Upcoming {
+  const float* data = nullptr;
+  int64_t floats = 0;
+};
+
+/// The start of what `thread` reads of the weights that follow `weights`, if each thread takes its share of them.
+Upcoming following_weights(const PackedWeights& weights, int thread, int threads);
+
+/// Multiplies by a whole packed panel, in parts that fit the cache, and fetches `upcoming` towards the end.
+void multiply_in_parts(const Gemm& gemm, const PanelProduct& product, Upcoming upcoming,
+                       const Destination& destination);
+
+/// Whether so many multiply-adds take longer than handing some of them to another thread.
+inline bool is_worth_sharing_product(int64_t multiply_adds) { return multiply_adds >= 300'000; }
+
+/// `batches` products of [rows, runs * depth] by [runs * depth, columns]. A subclass says where the rows lie.
+class ProductKernel : public Kernel {
+ public:
+  void run(const Frame& frame) const final;
+
+ protected:
+  struct Extent {
+    Dim batches = 1;
+    Dim rows;
+    Dim runs = 1;
+    /// In the "floats" of the left operand.
+    Dim depth;
+    /// Group g reads each run from g * `depth` on, and has its share of the columns.
+    int64_t groups = 1;
+    Dim columns;
+  };
+
+  /// The right operand is `packed` or else `right`, which is float32 [batch..., runs * depth, columns].
+  ProductKernel(const Step& step, const Compilation& compilation, const Gemm& gemm, const Extent& extent,
+                const PackedWeights* packed, const View& right);
+
+  /// The scratch memory that `left_rows` needs.
+  virtual size_t left_bytes(const Frame& frame, int64_t rows) const = 0;
+  virtual LeftRows left_rows(const Frame& frame, int64_t batch, int64_t first_row, int64_t rows,
+                             std::byte* scratch) const = 0;
+
+  /// Where the `batch`-th matrix of a float32 [batch..., rows, columns] starts.
+  static const float* matrix_of(const Frame& frame, const ViewRef& view, int64_t batch);
+
+ private:
+  struct Plan;
+  struct Task;
+
+  Plan plan(const Frame& frame) const;
+  void run_task(const Frame& frame, const Plan& plan, int64_t index, int thread) const;
+  Upcoming after(const Plan& plan, const Task& task, int64_t panel, int thread) const;
+  Rows<const float> right_panel(const Frame& frame, const Plan& plan, const Task& task, const Panel& panel) const;
+
+  Gemm gemm_;
+  ResultWriter writer_;
+  const PackedWeights* packed_;
+  ViewRef right_;
+  SizeRef batches_;
+  SizeRef rows_;
+  SizeRef runs_;
+  SizeRef depth_;
+  SizeRef columns_;
+  int64_t groups_;
+};
+
+}  // namespace camshaft::cpu

@@ -1,0 +1,130 @@
+#include "backend/cpu/weights.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/convert.h"
+#include "base/memory.h"
+
+namespace camshaft::cpu {
+namespace {
+
+// Packing less than this takes no longer than waking a thread.
+constexpr int64_t kSharedElements = 1 << 16;
+
+Sizes key_of(const Filters& filters, int64_t packing, int64_t taps) {
+  Sizes key = {reinterpret_cast<intptr_t>(filters.constant.data()),
+               static_cast<int64_t>(filters.constant.dtype()),
+               filters.offset,
+               filters.groups,
+               filters.merged_groups,
+               packing,
+               taps};
+  key.insert(key.end(), filters.shape.begin(), filters.shape.end());
+  key.insert(key.end(), filters.strides.begin(), filters.strides.end());
+  return key;
+}
+
+void pack_filters(const Filters& filters, const Gemm& gemm, const Panel& panel, float* target) {
+  const Sizes& strides = filters.strides;
+  const float* first = static_cast<const float*>(filters.constant.data()) + filters.offset;
+  for (int64_t tap = 0; tap < filters.taps(); ++tap) {
+    const int64_t offset =
+        panel.first_column * strides[0] + tap / filters.shape[2] * strides[1] + tap % filters.shape[2] * strides[2];
+    gemm.pack({first + offset, strides[3], strides[0]}, filters.depth(), panel.columns,
+              target + tap * filters.depth() / gemm.packing * panel.width);
+  }
+}
+
+}  // namespace
+
+PanelLayout::PanelLayout(const Gemm& gemm, int64_t groups, int64_t columns, int threads)
+    : lanes_(gemm.lanes),
+      groups_(groups),
+      columns_(columns),
+      vectors_(divide_up(columns, lanes_)),
+      per_group_(divide_up(columns, gemm.panel_width)) {
+  const auto even = round_up<int64_t>(per_group_, threads);
+  if (groups == 1 && 4 * vectors_ * lanes_ >= 3 * even * gemm.panel_width) per_group_ = even;
+}
+
+const PackedWeights& WeightStore::pack(const Filters& filters, const Gemm& gemm, FilterTransform transform) {
+  const Sizes key = key_of(filters, gemm.packing, transform.taps);
+  if (const auto found = packed_.find(key); found != packed_.end()) return found->second;
+
+  const Filters source = expand(filters);
+  PackedWeights weights{.panels = {gemm, source.groups, source.shape[0] / source.groups, pool_->size()},
+                        .depth = (transform.apply ? transform.taps : source.taps()) * source.depth() / gemm.packing};
+  weights.data = allocate(weights.size());
+  const int64_t count = weights.panels.count();
+  const int64_t tasks = weights.size() < kSharedElements ? 1 : count;
+  pool_->parallel_for(tasks, [&](int64_t task, int) {
+    for (int64_t index = task; index < count; index += tasks) {
+      const Panel panel = weights.panels[index];
+      std::vector<float> plain(transform.apply ? source.taps() * source.depth() * panel.width : 0);
+      pack_filters(source, gemm, panel, transform.apply ? plain.data() : weights.of(panel));
+      if (transform.apply) transform.apply(plain.data(), source.depth() * panel.width, weights.of(panel));
+    }
+  });
+  PackedWeights& stored = packed_[key] = weights;
+  if (last_ != nullptr) last_->next = &stored;
+  last_ = &stored;
+  return stored;
+}
+
+const float* WeightStore::pack_depthwise(const Filters& filters) {
+  float*& data = packed_[key_of(filters, 0, 0)].data;
+  if (data != nullptr) return data;
+  const Sizes& shape = filters.shape;
+  const Sizes& strides = filters.strides;
+  const Tensor dense = gather_strided(filters.constant, {shape[1], shape[2], shape[0]},
+                                      {strides[1], strides[2], strides[0]}, filters.offset);
+  data = allocate(dense.size());
+  convert(dense.data(), dense.dtype(), data, DType::kF32, dense.size());
+  return data;
+}
+
+float* WeightStore::allocate(int64_t floats) {
+  // Weights share blocks, so that small ones lie on huge pages too. What stays untouched of a block costs nothing.
+  constexpr size_t kSmallModel = size_t{1} << 20;
+  constexpr size_t kBlock = size_t{128} << 20;
+  const size_t bytes = round_up(floats * sizeof(float), kAlignment);
+  used_bytes_ += bytes;
+  if (bytes > free_bytes_ || free_ == nullptr) {
+    free_bytes_ = used_bytes_ < kSmallModel ? bytes : std::max(bytes, kBlock);
+    free_ = static_cast<std::byte*>(blocks_.emplace_back(allocate_host(free_bytes_)).get());
+  }
+  free_bytes_ -= bytes;
+  return reinterpret_cast<float*>(std::exchange(free_, free_ + bytes));
+}
+
+Tensor WeightStore::to_float32(const Tensor& constant) const {
+  if (constant.dtype() == DType::kF32) return constant;
+  Tensor result = Tensor::uninitialized(DType::kF32, constant.shape());
+  pool_->parallel_for(divide_up(constant.size(), kSharedElements), [&](int64_t task, int) {
+    const int64_t first = task * kSharedElements;
+    convert(static_cast<const std::byte*>(constant.data()) + first * element_size(constant.dtype()), constant.dtype(),
+            static_cast<float*>(result.data()) + first, DType::kF32,
+            std::min(kSharedElements, constant.size() - first));
+  });
+  return result;
+}
+
+Filters WeightStore::expand(const Filters& filters) const {
+  Filters result = filters;
+  result.constant = to_float32(filters.constant);
+  if (filters.merged_groups == 1) return result;
+
+  const Tensor narrow = gather_strided(result.constant, filters.shape, filters.strides, filters.offset);
+  const Sizes shape = {filters.shape[0], filters.shape[1], filters.shape[2], filters.depth()};
+  const Tensor wide(DType::kF32, shape);
+  const int64_t depth = filters.shape[3];
+  for (int64_t row = 0; row < shape[0] * filters.taps(); ++row) {
+    const int64_t group = row / filters.taps() / (shape[0] / filters.groups);
+    copy_elements(narrow, row * depth, wide, row * filters.depth() + group % filters.merged_groups * depth, depth);
+  }
+  return {wide, shape, dense_strides(shape), 0, filters.packed_groups()};
+}
+
+}  // namespace camshaft::cpu

@@ -1,0 +1,108 @@
+// Constant operands, laid out once per engine in the order in which kernels read them.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "backend/cpu/gemm.h"
+#include "base/thread_pool.h"
+
+namespace camshaft::cpu {
+
+/// Neighbouring columns of one group.
+struct Panel {
+  int64_t group = 0;
+  /// Counted through all groups.
+  int64_t first_column = 0;
+  int64_t columns = 0;
+  /// `columns` in whole vectors, and the sum of that over the earlier panels.
+  int64_t width = 0;
+  int64_t position = 0;
+};
+
+/// How the columns of a product are cut into panels of nearly equal width.
+class PanelLayout {
+ public:
+  PanelLayout() = default;
+  /// `columns` are those of one group. Where it costs little, `threads` get the same number of panels each.
+  PanelLayout(const Gemm& gemm, int64_t groups, int64_t columns, int threads);
+
+  int64_t count() const { return groups_ * per_group_; }
+  int64_t total_width() const { return groups_ * vectors_ * lanes_; }
+  Panel operator[](int64_t index) const {
+    const int64_t group = groups_ == 1 ? 0 : index / per_group_;
+    index -= group * per_group_;
+    const int64_t first = per_group_ == 1 ? 0 : index * vectors_ / per_group_ * lanes_;
+    const int64_t end = (per_group_ == 1 ? vectors_ : (index + 1) * vectors_ / per_group_) * lanes_;
+    return {group, group * columns_ + first, std::min(end, columns_) - first, end - first,
+            group * vectors_ * lanes_ + first};
+  }
+
+ private:
+  int64_t lanes_ = 0;
+  int64_t groups_ = 0;
+  int64_t columns_ = 0;
+  int64_t vectors_ = 0;
+  int64_t per_group_ = 0;
+};
+
+/// Panels of [`depth`, width], one after another.
+struct PackedWeights {
+  float* data = nullptr;
+  PanelLayout panels;
+  int64_t depth = 0;
+  /// What was packed next, and so is probably read next.
+  const PackedWeights* next = nullptr;
+
+  float* of(const Panel& panel) const { return data + panel.position * depth; }
+  int64_t size() const { return panels.total_width() * depth; }
+};
+
+/// A constant seen as filters [columns, tap rows, tap columns, depth]. A plain matrix has one tap.
+struct Filters {
+  Tensor constant;
+  Sizes shape;
+  Sizes strides;
+  int64_t offset = 0;
+  int64_t groups = 1;
+  /// So many neighbouring groups are packed as one, with zeros between them, to fill a vector.
+  int64_t merged_groups = 1;
+
+  int64_t taps() const { return shape[1] * shape[2]; }
+  /// Of one tap, as packed.
+  int64_t depth() const { return shape[3] * merged_groups; }
+  int64_t packed_groups() const { return groups / merged_groups; }
+};
+
+/// Turns a panel of [taps * depth, width] into one of [`taps` * depth, width].
+struct FilterTransform {
+  void (*apply)(const float* source, int64_t tap_size, float* target) = nullptr;
+  int64_t taps = 0;
+};
+
+class WeightStore {
+ public:
+  explicit WeightStore(std::shared_ptr<ThreadPool> pool) : pool_(std::move(pool)) {}
+
+  const PackedWeights& pack(const Filters& filters, const Gemm& gemm, FilterTransform transform = {});
+  /// Filters of depth 1 as a dense [taps, columns].
+  const float* pack_depthwise(const Filters& filters);
+
+ private:
+  float* allocate(int64_t floats);
+  Tensor to_float32(const Tensor& constant) const;
+  /// With a float32 constant and no groups left to merge.
+  Filters expand(const Filters& filters) const;
+
+  std::shared_ptr<ThreadPool> pool_;
+  std::map<Sizes, PackedWeights> packed_;
+  PackedWeights* last_ = nullptr;
+  std::vector<std::shared_ptr<void>> blocks_;
+  std::byte* free_ = nullptr;
+  size_t free_bytes_ = 0;
+  size_t used_bytes_ = 0;
+};
+
+}  // namespace camshaft::cpu
