@@ -1,0 +1,57 @@
+// Linear quantization, real = (quantized - zero_point) * scale, and products that work on quantized operands.
+#pragma once
+
+#include "ops/window.h"
+
+namespace camshaft::ops {
+
+/// `scale` has one element for the whole tensor, or is a vector along `axis`, or with `block_size` has the tensor's
+/// shape but for one entry to each block along `axis`. `zero_point` is laid out likewise, and is zero if absent.
+struct Quantization {
+  Value scale;
+  Value zero_point;
+  int64_t axis = 0;
+  int64_t block_size = 0;
+};
+
+/// Integers round to even and saturate. A narrow float type saturates only if asked.
+Value quantize(Value x, const Quantization& quantization, DType target, bool saturates_floats = true);
+Value dequantize(Value x, const Quantization& quantization, DType target);
+
+/// A cast in which whatever lies beyond the target's finite range, infinity too, becomes its nearest end.
+Value saturating_cast(Value x, DType target);
+
+/// The scale and uint8 zero point that cover zero and every element of x.
+Quantization fit_uint8(Value x);
+
+/// Spreads each uint8 into 8 / `bits` of them along the last axis, lowest bits first.
+Value unpack_bytes(Value packed, int64_t bits);
+
+/// (a - a_zero) times (b - b_zero) as `matmul` has it, exactly, in int32. The operands are int8 or uint8. A zero point
+/// may be absent, has its operand's type, and broadcasts to it with a size of 1 on the summed axis.
+///
+/// At its heart is the composite "integer_matmul": a [..., K] times b [K, N], with no zero points.
+Value integer_matmul(Value a, Value b, Value a_zero, Value b_zero);
+
+/// Likewise for `conv`. `x_zero` has one element, and `weights_zero` one or one to each output channel.
+Value integer_conv(Value x, Value weights, Value x_zero, Value weights_zero, const Window& window, int64_t groups);
+
+/// The composite "block_matmul": x times the transpose of a [N, K] matrix that stays packed. Its element (n, k) is
+/// (q - zero_points[n, b]) * scales[n, b], where b = k / block_size and q is the unsigned number that begins at bit
+/// k * bits of row n, lowest bits first.
+struct BlockMatMul {
+  Value x;            ///< [..., K], of a float type.
+  Value weights;      ///< uint8 [N, blocks, block_size * bits / 8], where blocks = ceil(K / block_size).
+  Value scales;       ///< float32 [N, blocks]
+  Value zero_points;  ///< Optional: float32 [N, blocks]. Absent means 2^(bits - 1).
+  int64_t bits = 4;   ///< 2, 4 or 8.
+  int64_t block_size = 32;
+
+  /// The node's inputs are the values that are present, in the order above.
+  static BlockMatMul of(const Node& node);
+};
+
+/// [..., N], of x's type.
+Value block_matmul(const BlockMatMul& operands);
+
+}  // namespace camshaft::ops
