@@ -13,6 +13,8 @@ namespace {
 
 using scalar::Minifloat;
 
+using UnalignedHalf = std::array<std::byte, 2>;
+
 constexpr size_t kChunk = 256;
 
 template <class Stored, class Wide, class Widen>
@@ -108,6 +110,24 @@ void convert_chunk(const void* source, DType from, void* target, DType to, size_
   store_integers(integers.data(), to, target, count);
 }
 
+// Whole models are narrowed to 16 bits, so these two are worth their own code. They agree with scalar::encode.
+uint16_t float_to_bfloat16(uint32_t bits) {
+  if ((bits & 0x7fffffff) > 0x7f800000) return (bits >> 16 & 0x8000) | 0x7fc0;
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+uint16_t float_to_float16(uint32_t bits) {
+  const uint32_t sign = bits >> 16 & 0x8000;
+  const uint32_t magnitude = bits & 0x7fffffff;
+  if (magnitude >= std::bit_cast<uint32_t>(65536.0F)) return sign | (magnitude > 0x7f800000 ? 0x7e00 : 0x7c00);
+  if (magnitude < std::bit_cast<uint32_t>(0x1p-14F)) {
+    // Floats next to one half lie as far apart as subnormal float16s do, so the addition does the rounding.
+    return sign | (std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - std::bit_cast<uint32_t>(0.5F));
+  }
+  constexpr uint32_t kBiasDifference = (127 - 15) << 23;
+  return sign | (magnitude - kBiasDifference + 0xfff + (magnitude >> 13 & 1)) >> 13;
+}
+
 template <class T>
 std::vector<T> to_vector(const Tensor& tensor, DType as) {
   std::vector<T> values(tensor.size());
@@ -164,6 +184,11 @@ void convert(const void* source, DType from, void* target, DType to, size_t coun
     return;
   }
   if (from > DType::kF64 || to > DType::kF64) reject("cannot convert {} to {}", to_string(from), to_string(to));
+  if (from == DType::kF32 && (to == DType::kF16 || to == DType::kBF16)) {
+    return load_each<uint32_t>(source, static_cast<UnalignedHalf*>(target), count, [to](uint32_t bits) {
+      return std::bit_cast<UnalignedHalf>(to == DType::kF16 ? float_to_float16(bits) : float_to_bfloat16(bits));
+    });
+  }
   for (size_t done = 0; done < count; done += kChunk) {
     convert_chunk(static_cast<const std::byte*>(source) + done * element_size(from), from,
                   static_cast<std::byte*>(target) + done * element_size(to), to, std::min(kChunk, count - done));

@@ -30,6 +30,8 @@ using ArgumentWriter = std::function<void(const Frame& frame, void* target)>;
 class Call {
  public:
   void launch(const Frame& frame) const;
+  /// Skips the launch in runs where `condition` is 0.
+  void require(SizeRef condition) { conditions_.push_back(condition); }
 
   std::vector<BufferId> reads;
   std::vector<BufferId> writes;
@@ -41,15 +43,19 @@ class Call {
     ArgumentWriter write;
   };
 
-  const Function* function_ = nullptr;
+  std::shared_ptr<const Function> function_;
   std::vector<Argument> arguments_;
   std::array<SizeRef, 3> grid_;
+  std::vector<SizeRef> conditions_;
   int threads_ = 0;
 };
 
 /// Runs the calls in order. Its reads and writes are theirs.
 KernelPtr make_kernel(std::vector<Call> calls);
 KernelPtr make_kernel(Call call);
+
+/// Dims up to this fit an `int` with room for the arithmetic of rounding up to a tile.
+inline constexpr int64_t kSmallSize = int64_t{1} << 30;
 
 /// The type of an element in memory: "float", "f16", "bf16", "i8", "u64"...
 std::string storage_type(DType dtype);
@@ -94,6 +100,7 @@ class KernelSource {
 
  private:
   std::string buffer_argument(BufferId buffer);
+  std::string offset_argument(const Access& access);
 
   Compilation& compilation_;
   Call call_;
@@ -103,6 +110,7 @@ class KernelSource {
   size_t argument_bytes_ = 0;
   int names_ = 0;
   std::map<BufferId, std::string> buffers_;
+  std::map<std::pair<BufferId, Fingerprint>, std::string> offset_buffers_;
   std::map<Fingerprint, std::string> sizes_;
 };
 

@@ -32,8 +32,29 @@ struct LoopFunctionOptions {
 ///     };
 ///
 /// `row` and `column` must lie inside the loop, and `column` be a multiple of W. Lanes past the last column are masked.
-/// Pass them as `unsigned` where they fit: the arithmetic then narrows to 32 bits.
+/// A kResult whose `integer` is j reads `result[j * W + lane]`, so one loop can combine several products.
+/// Pass positions as `unsigned` where they fit: the arithmetic then narrows to 32 bits.
 std::string define_loop_function(KernelSource& source, const Loop& loop, const LoopFunctionOptions& options);
+
+struct RowFunctionOptions {
+  /// Consecutive threads that share a row: a power of two.
+  int threads = 32;
+  /// Of the whole block. If a row takes more than a warp, all of them must make each call together.
+  int block_threads = 32;
+  /// What the loop stores to this buffer goes to `target[column]`, as elements of `target_type`.
+  BufferId redirected = -1;
+  DType target_type = DType::kF32;
+  /// The function calls take_turn() itself, once it has loaded its constants.
+  bool awaits_inputs = false;
+};
+
+/// The same for a loop that may reduce, a whole row at a time. Gives the name of
+///
+///     void name(const Args& a, u64 row, int member, bool stores, T* target = nullptr);
+///
+/// `member` numbers the row's threads. `row` must lie inside the loop, and `target` be aligned to 16 bytes. With
+/// `stores` false only `target` is written. Whole warps must make the call.
+std::string define_row_function(KernelSource& source, const Loop& loop, const RowFunctionOptions& options);
 
 /// The step's epilogue or, if it has none, a loop that stores its result to its first output.
 Loop epilogue_of(const Compilation& compilation, const Step& step);

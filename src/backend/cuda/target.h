@@ -24,6 +24,8 @@ struct Target {
   std::optional<DType> narrow_type() const;
 };
 
+/// Throws unless the GPU is there, and is of Options::arch if that is given.
+void require_device(const Options& options);
 /// Throws if the GPU is absent and Options::arch names none to build for.
 Target find_target(const Options& options);
 

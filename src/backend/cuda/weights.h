@@ -42,7 +42,7 @@ class Weights {
   std::shared_ptr<void> upload(size_t bytes, const std::function<void(void*)>& fill);
 
   ThreadPool& threads() { return threads_; }
-  /// Frees the host memory that uploads pass through.
+  /// Frees the host memory that uploads needed.
   void release_staging();
 
  private:
@@ -51,6 +51,7 @@ class Weights {
   std::optional<int> device_;
   ThreadPool threads_{0};
   std::map<std::string, std::shared_ptr<void>> copies_;
+  std::vector<Tensor> sources_;
   /// Small constants share an allocation.
   std::shared_ptr<void> slab_;
   size_t slab_used_ = 0;

@@ -39,6 +39,12 @@ INLINE void start_next_kernel() {
 #endif
 }
 
+/// The usual pair. A kernel that is released any earlier takes room from those that are still at work.
+INLINE void take_turn() {
+  await_inputs();
+  start_next_kernel();
+}
+
 INLINE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 INLINE float to_float(float x) { return x; }

@@ -1,0 +1,95 @@
+// What printed loops call.
+#pragma once
+
+#include "prelude.cuh"
+
+/// Float functions with the meaning of those in `scalar`, in fewer instructions.
+namespace exact {
+
+/// Never contracted into a multiply-add: x * s - max(x * s) must be zero at the maximum, however large x is.
+INLINE float mul(float a, float b) { return __fmul_rn(a, b); }
+INLINE double mul(double a, double b) { return __dmul_rn(a, b); }
+
+INLINE float min(float a, float b) {
+  float result;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+INLINE float max(float a, float b) {
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+}  // namespace exact
+
+/// Within 1e-6, for engines whose products round to 16 bits anyway.
+namespace quick {
+
+INLINE float exp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+INLINE float reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+INLINE float sigmoid(float x) { return reciprocal(1.0f + exp2(x * -1.44269504f)); }
+INLINE float gelu_tanh(float x) { return x * sigmoid(x * (1.59576912f + 0.0713548163f * x * x)); }
+
+/// erfc(|x|), by formula 7.1.26 of Abramowitz and Stegun.
+INLINE float erfc_of_magnitude(float x) {
+  const float t = reciprocal(1.0f + 0.3275911f * fabsf(x));
+  const float series =
+      t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+  return series * exp2(x * x * -1.44269504f);
+}
+INLINE float gelu(float x) {
+  const float tail = 0.5f * erfc_of_magnitude(x * 0.707106781f);
+  return x * (x < 0 ? tail : 1.0f - tail);
+}
+
+}  // namespace quick
+
+/// Brings a gather's or scatter's index into [0, size), or tells that it lies outside.
+INLINE bool resolve_index(i64& index, i64 size, bool wraps) {
+  if (wraps && index < 0 && index >= -size) index += size;
+  return u64(index) < u64(size);
+}
+
+template <class T>
+INLINE T shuffle_xor(T value, int mask) {
+  return T(__shfl_xor_sync(~0u, +value, mask));
+}
+
+template <int kBytes>
+INLINE void* reduction_scratch() {
+  __shared__ u64 scratch[(kBytes + 7) / 8];
+  return scratch;
+}
+
+/// Folds N values over kGroup threads that lie kStep apart, and gives each of them the results. All kThreads threads of
+/// the block must call it if the group spans several warps, and otherwise the whole warp.
+template <int kGroup, int kStep, int kThreads, int N, class T, class Fold>
+INLINE void all_reduce(T* values, Fold fold) {
+  constexpr int kSpan = kGroup * kStep;
+  UNROLL for (int mask = kStep; mask < kSpan && mask < 32; mask *= 2) {
+    UNROLL for (int i = 0; i < N; ++i) values[i] = fold(values[i], shuffle_xor(values[i], mask));
+  }
+  if constexpr (kGroup > 1 && kSpan > 32) {
+    constexpr int kApart = kStep > 32 ? kStep : 32;
+    T* scratch = static_cast<T*>(reduction_scratch<sizeof(T) * N * kThreads>());
+    __syncthreads();
+    UNROLL for (int i = 0; i < N; ++i) scratch[i * kThreads + threadIdx.x] = values[i];
+    __syncthreads();
+    const int first = threadIdx.x & ~(kSpan - kApart);
+    UNROLL for (int i = 0; i < N; ++i) {
+      values[i] = scratch[i * kThreads + first];
+      UNROLL for (int other = kApart; other < kSpan; other += kApart) {
+        values[i] = fold(values[i], scratch[i * kThreads + first + other]);
+      }
+    }
+  }
+}

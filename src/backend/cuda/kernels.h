@@ -1,0 +1,26 @@
+// The kernels that take any step of their kind, whatever its sizes, strides and types.
+#pragma once
+
+#include "backend/cuda/kernel_source.h"
+
+namespace camshaft::cuda {
+
+/// The calls that run one step by itself, in order. With `is_wanted` (0 or 1 at run time) they can stand in for a
+/// faster kernel at the sizes that it does not serve.
+std::vector<Call> plain_calls(Compilation& compilation, const Step& step, const Dim& is_wanted = 1);
+
+std::vector<Call> loop_calls(Compilation& compilation, const Loop& loop);
+std::vector<Call> reduction_calls(Compilation& compilation, const Loop& loop);
+/// For a matmul or a convolution of floats up to 32 bits.
+Call product_call(Compilation& compilation, const Step& step);
+/// Convolution with few channels per group, and pooling.
+bool suits_stencil(const Compilation& compilation, const Step& step);
+Call stencil_call(Compilation& compilation, const Step& step);
+Call scan_call(Compilation& compilation, const Step& step);
+std::vector<Call> sort_calls(Compilation& compilation, const Step& step);
+std::vector<Call> scatter_calls(Compilation& compilation, const Step& step);
+
+/// Covers a loop, and with it later small ones that do not depend on it.
+Selector select_loops;
+
+}  // namespace camshaft::cuda

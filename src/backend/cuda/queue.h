@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <list>
+#include <map>
+
+#include "backend/backend.h"
+#include "backend/cuda/runtime.h"
+#include "backend/cuda/target.h"
+
+namespace camshaft::cuda {
+
+/// As `Faults` in device/prelude.cuh writes it.
+struct FaultRecord {
+  int64_t is_set;
+  const Origin* origin;
+  int64_t index;
+  int64_t size;
+};
+
+/// Moves data between pageable host memory and the device through two pinned buffers: one fills while the other drains.
+class Staging {
+ public:
+  void to_device(std::byte* target, const std::byte* source, size_t bytes, cudaStream_t stream);
+  void to_host(std::byte* target, const std::byte* source, size_t bytes, cudaStream_t stream);
+
+ private:
+  /// Room that no copy in flight uses.
+  std::byte* reserve(size_t bytes, cudaStream_t stream);
+
+  std::shared_ptr<void> memory_;
+  std::array<OwnedEvent, 2> drained_;
+  int half_ = 0;
+  size_t used_ = 0;
+};
+
+class CudaQueue final : public Queue {
+ public:
+  CudaQueue(const Target& target, int counter_count);
+  ~CudaQueue() override;
+
+  void use_stream(std::optional<Stream> stream) override;
+  std::shared_ptr<void> allocate(size_t bytes) override { return allocate_device(device_, bytes); }
+  void copy(void* target, Device target_device, const void* source, Device source_device, size_t bytes) override;
+  void launch(const Launch& launch) override;
+  void synchronize() override;
+  std::vector<double> time(int count, const std::function<void(int)>& enqueue) override;
+
+  // For kernels.
+  cudaStream_t launch_stream() const { return launch_stream_; }
+  /// Kernels start before their predecessors end (programmatic dependent launch).
+  bool overlaps_kernels() const { return overlaps_kernels_; }
+  uint32_t* counters() const { return static_cast<uint32_t*>(counters_.get()); }
+  FaultRecord* fault_record() const { return static_cast<FaultRecord*>(fault_record_.get()); }
+
+ private:
+  using Executable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+  struct CachedGraph {
+    Fingerprint key;
+    /// Null until the same run comes a second time.
+    Executable executable;
+  };
+
+  void run_kernels(const Launch& launch, cudaStream_t stream);
+  cudaGraphExec_t find_graph(const Launch& launch);
+  Executable capture(const Launch& launch);
+  /// Called after work is added to a caller's stream, which may be gone by the time that other work must follow it.
+  void mark_progress();
+
+  int device_;
+  bool overlaps_kernels_;
+  OwnedStream own_stream_;
+  OwnedStream capture_stream_;
+  OwnedEvent progress_;
+  cudaStream_t stream_ = nullptr;
+  cudaStream_t launch_stream_ = nullptr;
+  std::shared_ptr<void> counters_;
+  std::shared_ptr<void> fault_record_;
+  Staging staging_;
+  /// The most recently used comes first.
+  std::list<CachedGraph> graphs_;
+  std::map<Fingerprint, std::list<CachedGraph>::iterator> graph_positions_;
+};
+
+inline const CudaQueue& queue_of(const Frame& frame) { return static_cast<const CudaQueue&>(*frame.queue); }
+
+}  // namespace camshaft::cuda
