@@ -1,6 +1,8 @@
 // The CPU back end: which nodes have kernels, and which kernel takes each step.
 #include "backend/backend.h"
 
+#include <algorithm>
+
 #include "backend/cpu/conv.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/matmul.h"
@@ -15,6 +17,24 @@ Support product_support(const Node& node) {
   const DType dtype = node.inputs[0].dtype();
   const bool has_no_filters = node.op == Op::kConv && product(node.inputs[1].shape()) == Dim(0);
   return {.has_kernel = !has_no_filters && (dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16)};
+}
+
+struct CompositeKernel {
+  std::string_view name;
+  Support (*support)(const Node& node);
+  void (*add)(const Step& step, Compilation& compilation);
+};
+
+constexpr CompositeKernel kComposites[] = {
+    {"attention", attention_support, add_attention},
+    {"recurrence", recurrence_support, add_recurrence},
+    {"block_matmul", block_matmul_support, add_block_matmul},
+    {"integer_matmul", integer_matmul_support, add_integer_matmul},
+};
+
+const CompositeKernel* find_composite(const Node& node) {
+  const auto* found = std::ranges::find(kComposites, node.name, &CompositeKernel::name);
+  return found != std::end(kComposites) ? found : nullptr;
 }
 
 void add_step(const Step& step, Compilation& compilation) {
@@ -33,8 +53,9 @@ void add_step(const Step& step, Compilation& compilation) {
     case Step::Kind::kScatter:
       return compilation.add(make_scatter_kernel(step, context), step);
     case Step::Kind::kWindow:
+      return compilation.add(make_window_kernel(step, context), step);
     case Step::Kind::kComposite:
-      fail(Code::kInternal, "the CPU has no kernel for {}", step_name(step));
+      return find_composite(*step.node)->add(step, compilation);
   }
 }
 
@@ -47,7 +68,9 @@ class CpuBackend final : public Backend {
 
   Support support(const Node& node) const override {
     if (node.op == Op::kMatMul || node.op == Op::kConv) return product_support(node);
-    return {};
+    if (node.op == Op::kWindow) return window_support(node);
+    const CompositeKernel* composite = find_composite(node);
+    return composite != nullptr ? composite->support(node) : Support();
   }
 
   /// Values stay float32 under every precision. A product rounds its own operands.

@@ -13,6 +13,7 @@ class Compilation {
   Compilation(const CompileContext& context, WeightStore& store, int threads, bool may_use_bf16);
 
   const CompileContext& context() const { return context_; }
+  WeightStore& store() const { return store_; }
   int threads() const { return threads_; }
   DType dtype_of(const View& view) const { return context_.schedule.buffers[view.buffer].dtype; }
 
@@ -39,6 +40,9 @@ class Compilation {
   void add(std::unique_ptr<Kernel> kernel, std::span<const Step* const> steps, std::span<const View> inputs);
   /// Appends a kernel that touches just what its step does.
   void add(std::unique_ptr<Kernel> kernel, const Step& step);
+
+  /// Appends a kernel that has said what it touches.
+  void add(std::unique_ptr<Kernel> kernel) { kernels_.push_back(std::move(kernel)); }
 
   Kernels take_kernels() { return std::move(kernels_); }
 

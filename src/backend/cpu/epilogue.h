@@ -45,7 +45,8 @@ struct SimpleEpilogue {
   MatrixRef output;
 };
 
-/// Part of a step's result. Rows count through all axes of `result_shape` but the last.
+/// Part of a step's result, which is int32 in place of float for an integer product. Rows count through all axes of
+/// `result_shape` but the last.
 struct ResultTile {
   /// Element (`first_row`, `first_column`). It lies in no buffer that the epilogue stores to.
   const float* data = nullptr;

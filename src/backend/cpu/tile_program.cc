@@ -132,7 +132,7 @@ class TileProgram::Builder {
       case Instruction::Kind::kIndex:
         return add({.kind = Kind::kIndex, .dtype = DType::kI64, .place = add_place(instruction.access)});
       case Instruction::Kind::kResult:
-        return add({.kind = Kind::kResult});
+        return add({.kind = Kind::kResult, .dtype = computing_type(instruction.dtype)});
       case Instruction::Kind::kCast:
         return converted(computed(instruction.operands[0]), instruction.dtype);
       case Instruction::Kind::kApply:

@@ -68,6 +68,22 @@ HWY_INLINE V minimum(V a, V b) {
   return hn::IfThenElse(hn::Eq(b, b), at_most(a, b), b);
 }
 
+/// The sum of a vector's 128-bit parts.
+template <class D, class V>
+HWY_INLINE auto sum_quads([[maybe_unused]] D d, V x) {
+  const hn::Half<D> half;
+  if constexpr (sizeof(V) == 16) return x;
+  else return sum_quads(half, hn::Add(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
+}
+
+/// The sums of four vectors' lanes, in one of 128 bits.
+template <class D, class V>
+HWY_INLINE auto sum_each(D d, V first, V second, V third, V fourth) {
+  const V odd = hn::Add(hn::InterleaveLower(d, first, third), hn::InterleaveUpper(d, first, third));
+  const V even = hn::Add(hn::InterleaveLower(d, second, fourth), hn::InterleaveUpper(d, second, fourth));
+  return sum_quads(d, hn::Add(hn::InterleaveLower(d, odd, even), hn::InterleaveUpper(d, odd, even)));
+}
+
 /// Coefficients are in ascending order.
 template <class D, class V, class... Rest>
 HWY_INLINE V polynomial(D d, V x, float first, Rest... rest) {

@@ -9,6 +9,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/vector_primitives.cc"
+#include <hwy/contrib/math/math-inl.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -84,6 +85,22 @@ HWY_INLINE I to_bools(Mask mask) {
   return hn::IfThenElseZero(hn::RebindMask(kI, mask), hn::Set(kI, 1));
 }
 
+template <class T>
+HWY_NOINLINE hn::Vec<hn::ScalableTag<T>> apply_to_lanes(T (*function)(float), F a) {
+  float operands[kLanes];
+  T results[kLanes];
+  hn::StoreU(a, kF, operands);
+  std::transform(operands, operands + kLanes, results, function);
+  return hn::LoadU(hn::ScalableTag<T>(), results);
+}
+
+/// Highway's functions hold only within a range. A vector that leaves it takes the scalar function.
+template <F (*kVector)(Floats, F), float (*kScalar)(float), int kLow, int kHigh>
+HWY_INLINE F within(F a) {
+  const bool is_within = hn::AllTrue(kF, hn::And(hn::Gt(a, hn::Set(kF, kLow)), hn::Lt(a, hn::Set(kF, kHigh))));
+  return is_within ? kVector(kF, a) : apply_to_lanes(kScalar, a);
+}
+
 // clang-format off
 template <class V> HWY_INLINE V add(V a, V b) { return hn::Add(a, b); }
 template <class V> HWY_INLINE V sub(V a, V b) { return hn::Sub(a, b); }
@@ -144,6 +161,11 @@ MapFunction float_map(Fn fn) {
     case Fn::kSigmoid: return map_of<tagged<sigmoid>>();
     case Fn::kGelu: return map_of<tagged<gelu>>();
     case Fn::kGeluTanh: return map_of<tagged<gelu_tanh>>();
+    case Fn::kLog: return map_of<within<hn::Log, scalar::log<float>, 0, INT32_MAX>>();
+    case Fn::kLog1p: return map_of<within<hn::Log1p, scalar::log1p<float>, -1, INT32_MAX>>();
+    case Fn::kExpm1: return map_of<within<hn::Expm1, scalar::expm1<float>, -80, 80>>();
+    case Fn::kSin: return map_of<within<hn::Sin, scalar::sin<float>, -10'000, 10'000>>();
+    case Fn::kCos: return map_of<within<hn::Cos, scalar::cos<float>, -10'000, 10'000>>();
     default: return shared_map<F>(fn);
   }
 }
@@ -179,15 +201,10 @@ HWY_INLINE Narrow<uint8_t> float_to_bool(F a) { return wrap<uint8_t>(to_bools(hn
 HWY_INLINE F integer_to_float(I a) { return hn::ConvertTo(kF, a); }
 HWY_INLINE hn::Vec<Doubles> to_double(hn::Vec<HalfFloats> a) { return hn::PromoteTo(Doubles(), a); }
 
-HWY_NOINLINE I wrap_huge_floats(F a) {
-  float reals[kLanes];
-  int32_t integers[kLanes];
-  hn::StoreU(a, kF, reals);
-  for (int i = 0; i < kLanes; ++i) integers[i] = static_cast<int32_t>(scalar::float_to_integer(reals[i], false));
-  return hn::LoadU(kI, integers);
-}
+int32_t wrap_huge_float(float a) { return static_cast<int32_t>(scalar::float_to_integer(a, false)); }
 HWY_INLINE I float_to_integer(F a) {
-  return hn::AllTrue(kF, hn::Lt(hn::Abs(a), hn::Set(kF, 0x1p31F))) ? hn::ConvertTo(kI, a) : wrap_huge_floats(a);
+  return hn::AllTrue(kF, hn::Lt(hn::Abs(a), hn::Set(kF, 0x1p31F))) ? hn::ConvertTo(kI, a)
+                                                                   : apply_to_lanes(wrap_huge_float, a);
 }
 template <class T>
 HWY_INLINE Narrow<T> float_to_narrow(F a) {

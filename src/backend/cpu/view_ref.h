@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/cpu/tile_primitives.h"
 
 namespace camshaft::cpu {
 
@@ -33,6 +34,12 @@ struct ViewRef {
     int64_t position = 0;
     ((position += indices * stride(frame, axis++)), ...);
     return reinterpret_cast<T*>(element(frame, position));
+  }
+  /// The last two axes, from the element at these indices on.
+  template <class... Indices>
+  Block matrix(const Frame& frame, Indices... indices) const {
+    return {at<std::byte>(frame, indices...), stride(frame, rank() - 2) * element_bytes,
+            stride(frame, rank() - 1) * element_bytes};
   }
 
   BufferId buffer = -1;

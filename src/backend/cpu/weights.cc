@@ -85,6 +85,12 @@ const float* WeightStore::pack_depthwise(const Filters& filters) {
   return data;
 }
 
+const void* WeightStore::pack_bytes(const Sizes& key, int64_t bytes, const std::function<void(void*, ThreadPool&)>& fill) {
+  float*& data = packed_[key].data;
+  if (data == nullptr) fill(data = allocate(divide_up<int64_t>(bytes, sizeof(float))), *pool_);
+  return data;
+}
+
 float* WeightStore::allocate(int64_t floats) {
   // Weights share blocks, so that small ones lie on huge pages too. What stays untouched of a block costs nothing.
   constexpr size_t kSmallModel = size_t{1} << 20;

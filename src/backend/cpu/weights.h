@@ -89,6 +89,8 @@ class WeightStore {
   const PackedWeights& pack(const Filters& filters, const Gemm& gemm, FilterTransform transform = {});
   /// Filters of depth 1 as a dense [taps, columns].
   const float* pack_depthwise(const Filters& filters);
+  /// Any other layout, which `fill` makes the first time that `key` is seen.
+  const void* pack_bytes(const Sizes& key, int64_t bytes, const std::function<void(void*, ThreadPool&)>& fill);
 
  private:
   float* allocate(int64_t floats);
