@@ -29,9 +29,7 @@ Value cast_to_exponent(const Call& call, Value x) {
 
 Value cast_to(const Call& call, DType target) {
   const Value x = call.input(0);
-  if (x.dtype() == target) return x;
-  if (x.dtype() == DType::kString) return parse_numbers(x, target);
-  if (target == DType::kString) return format_numbers(x);
+  if (x.dtype() == target || x.dtype() == DType::kString || target == DType::kString) return cast_with_text(x, target);
   if (target == DType::kE8M0) return cast_to_exponent(call, x);
   const bool is_float8 = is_float(target) && bit_width(target) == 8;
   return is_float8 && call.flag("saturate", true) ? saturating_cast(x, target) : cast(x, target);

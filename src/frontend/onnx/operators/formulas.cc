@@ -1,5 +1,7 @@
 #include "frontend/onnx/operators/formulas.h"
 
+#include "ops/reinterpret.h"
+
 namespace camshaft::onnx {
 
 using namespace ops;
@@ -39,6 +41,12 @@ Value repeat_entries(Value x, int64_t axis, const Dim& times) {
   Shape merged = x.shape();
   merged[axis] = merged[axis] * times;
   return reshape(broadcast_to(unsqueeze(x, {axis + 1}), spread), merged);
+}
+
+Value cast_with_text(Value x, DType target) {
+  if (x.dtype() == target) return x;
+  if (x.dtype() == DType::kString) return parse_numbers(x, target);
+  return target == DType::kString ? format_numbers(x) : cast(x, target);
 }
 
 Value scaled_product(const Call& call, Value a, Value b) {

@@ -21,6 +21,8 @@ Value unflatten(Value x, int64_t axis, const Shape& sizes);
 Value keep_where(Value condition, Value x, double fill = 0);
 /// x with each entry along `axis` repeated on the spot.
 Value repeat_entries(Value x, int64_t axis, const Dim& times);
+/// A cast that also reads numbers from strings and writes them as strings.
+Value cast_with_text(Value x, DType target);
 
 /// Gemm's product of two matrices, with `transA`, `transB` and `alpha`.
 Value scaled_product(const Call& call, Value a, Value b);
