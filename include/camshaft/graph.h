@@ -5,12 +5,18 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "camshaft/tensor.h"
+
+namespace camshaft {
+class ModelSource;
+struct Operator;
+}  // namespace camshaft
 
 namespace camshaft::onnx {
 
@@ -71,6 +77,41 @@ struct Model {
   std::vector<Function> functions;
   /// The producer, the IR version and such, and the model's own pairs.
   std::map<std::string, std::string> metadata;
+  /// Operators (camshaft/plugin.h) for this model alone. They go before registered and built-in ones of their name.
+  std::vector<std::shared_ptr<const Operator>> operators;
 };
+
+/// Maps an ONNX file. Its large weights are read-only, may be unaligned, and are not read until they are used.
+Model load_model(const std::filesystem::path& path);
+/// The bytes are copied. External data is looked for in `data_folder`.
+Model load_model(std::span<const std::byte> bytes, const std::optional<std::filesystem::path>& data_folder = {});
+
+/// What a Session opens: `Session(make_source({.graph = graph}), options)`. It shares the weights, which must not
+/// change afterwards. Throws if a graph has a cycle or reads a name that nothing defines.
+std::shared_ptr<const ModelSource> make_source(Model model);
+
+/// Positions in `graph.nodes`, each after those that it reads from.
+std::vector<size_t> execution_order(const Graph& graph);
+
+/// Counts over a model's graph, subgraphs and functions.
+struct Summary {
+  int64_t nodes = 0;
+  int64_t parameters = 0;
+  int64_t weight_bytes = 0;
+  std::map<std::string, int64_t> operators;
+};
+Summary summarize(const Model& model);
+
+/// The graph in Graphviz's DOT language.
+std::string to_graphviz(const Graph& graph);
+
+struct OperatorInfo {
+  std::string domain;
+  std::string name;
+  /// Those of every opset. A node with any other is refused.
+  std::vector<std::string> attributes;
+};
+/// The built-in operators, by domain and name.
+std::vector<OperatorInfo> supported_operators();
 
 }  // namespace camshaft::onnx

@@ -42,6 +42,7 @@ Session open_without_gil(const Model& model, const Options& options) {
 
 Session open_session(nb::handle model, const Options& options) {
   if (is_path(model)) return open_without_gil(to_path(model), options);
+  if (nb::hasattr(model, "_source")) return open_session(model.attr("_source")(), options);
   if (nb::isinstance<ModelSource>(model)) {
     return open_without_gil(nb::cast<std::shared_ptr<const ModelSource>>(model), options);
   }

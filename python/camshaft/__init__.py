@@ -1,6 +1,7 @@
 """Camshaft compiles a trained network into an engine and runs it on a CPU or an NVIDIA GPU."""
 
 from camshaft import _core
+from camshaft import graph as graph
 from camshaft._core import DeviceArray as DeviceArray
 from camshaft._core import Session as Session
 from camshaft._core import TensorInfo as TensorInfo

@@ -77,20 +77,27 @@ std::vector<Datum> run_operator(const Operator& definition, const HostCall& call
   return {results.begin(), results.end()};
 }
 
-}  // namespace
+HostOperation host_operation_for(const std::shared_ptr<const Operator>& definition) {
+  return {.run = [definition](const HostCall& call) { return run_operator(*definition, call); },
+          .has_effects = definition->has_effects};
+}
 
-void register_operator(Operator definition) {
+void require_complete(const Operator& definition) {
   if (definition.name.empty() || !definition.infer || !definition.run) {
     reject("operator '{}' needs a name, an infer function and a run function", definition.name);
   }
+}
+
+}  // namespace
+
+void register_operator(Operator definition) {
+  require_complete(definition);
   const auto shared = std::make_shared<const Operator>(std::move(definition));
   const std::scoped_lock lock(registry().mutex);
   if (!registry().operators.emplace(shared->name, shared).second) {
     fail(Code::kAlreadyExists, "an operator named '{}' is already registered", shared->name);
   }
-  const HostOperationRegistration registration(
-      host_name(shared->name), {.run = [shared](const HostCall& call) { return run_operator(*shared, call); },
-                                .has_effects = shared->has_effects});
+  const HostOperationRegistration registration(host_name(shared->name), host_operation_for(shared));
 }
 
 std::shared_ptr<const Operator> find_operator(const std::string& name) {
@@ -125,6 +132,7 @@ std::vector<std::string> load_plugin(const std::filesystem::path& path) {
 
 Values ops::call_operator(Module& module, const Operator& definition, Values inputs,
                           const OperatorAttributes& attributes) {
+  require_complete(definition);
   require_count(definition, "inputs", definition.inputs.size(), inputs.size());
   OperatorAttributes all = attributes;
   all.insert(definition.defaults.begin(), definition.defaults.end());
@@ -154,7 +162,19 @@ Values ops::call_operator(Module& module, const Operator& definition, Values inp
 
   Attributes stored;
   for (const auto& entry : all) std::visit([&](const auto& value) { stored.set(entry.first, value); }, entry.second);
-  return host_call(module, host_name(definition.name), std::move(inputs), std::move(types), std::move(stored));
+  const std::string name = host_name(definition.name);
+  if (find_operator(definition.name).get() == &definition) return host_call(module, name, inputs, types, stored);
+  const auto own =
+      std::make_shared<const HostOperation>(host_operation_for(std::make_shared<const Operator>(definition)));
+  return module
+      .add({.op = Op::kHost,
+            .name = name,
+            .inputs = inputs,
+            .attributes = stored,
+            .types = types,
+            .has_effects = own->has_effects,
+            .host = own})
+      .results();
 }
 
 }  // namespace camshaft

@@ -5,7 +5,7 @@
 
 namespace camshaft::ops {
 
-/// Adds a call of a registered operator. An engine file names it, and so opens only where it is registered too.
+/// Adds a call of an operator, registered or not. An engine file names it, and so opens only where it is registered.
 Values call_operator(Module& module, const Operator& definition, Values inputs, const OperatorAttributes& attributes);
 
 }  // namespace camshaft::ops

@@ -26,13 +26,11 @@ bool is_missing_or_empty(const Attribute* attribute) {
   return attribute == nullptr || (integers != nullptr && integers->empty());
 }
 
-bool has_word(std::string_view words, std::string_view word) {
-  while (!words.empty()) {
-    const size_t end = std::min(words.find(' '), words.size());
-    if (words.substr(0, end) == word) return true;
-    words.remove_prefix(std::min(end + 1, words.size()));
-  }
-  return false;
+std::vector<std::string> split_words(std::string_view text) {
+  std::vector<std::string> words;
+  while (!text.empty())
+    text.remove_prefix(std::min(words.emplace_back(text.substr(0, text.find(' '))).size() + 1, text.size()));
+  return words;
 }
 
 /// Notes that exporters leave for themselves, and a memory hint of the first opsets.
@@ -167,18 +165,31 @@ Values Call::lower(const Graph& graph, const Values& arguments) const {
   return scope_.lower_subgraph(graph, arguments);
 }
 
-Values Operator::lower(const Call& call) const {
+BuiltIn::BuiltIn(std::string_view name, std::string_view attributes, Single lower)
+    : name_(name), attributes_(split_words(attributes)), single_(lower) {}
+
+BuiltIn::BuiltIn(std::string_view name, std::string_view attributes, Multiple lower)
+    : name_(name), attributes_(split_words(attributes)), multiple_(lower) {}
+
+Values BuiltIn::lower(const Call& call) const {
   for (const auto& [name, value] : call.node().attributes) {
-    if (has_word(attributes_, name) || is_annotation(name)) continue;
-    reject("unknown attribute '{}'; this operator takes: {}", name, attributes_.empty() ? "none" : attributes_);
+    if (std::ranges::find(attributes_, name) != attributes_.end() || is_annotation(name)) continue;
+    reject("unknown attribute '{}'; this operator takes {}", name, quote_names(attributes_));
   }
   return single_ != nullptr ? Values{single_(call)} : multiple_(call);
 }
 
-OperatorTable::OperatorTable(std::string_view domain, std::initializer_list<Operator> operators) {
-  for (const Operator& entry : operators) registry().emplace(std::pair(domain, entry.name()), entry);
+OperatorTable::OperatorTable(std::string_view domain, std::initializer_list<BuiltIn> operators) {
+  for (const BuiltIn& entry : operators) registry().emplace(std::pair(domain, entry.name()), entry);
 }
 
 const OperatorRegistry& built_in_operators() { return registry(); }
+
+std::vector<OperatorInfo> supported_operators() {
+  std::vector<OperatorInfo> infos;
+  for (const auto& [key, entry] : registry())
+    infos.push_back({std::string(key.first), std::string(key.second), entry.attributes()});
+  return infos;
+}
 
 }  // namespace camshaft::onnx

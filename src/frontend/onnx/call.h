@@ -99,25 +99,23 @@ class Call {
   Scope& scope_;
 };
 
-class Operator {
+class BuiltIn {
  public:
   using Single = Value (*)(const Call&);
   using Multiple = Values (*)(const Call&);
 
   /// `attributes` names, between spaces, all that a node may have in any opset.
-  Operator(std::string_view name, std::string_view attributes, Single lower)
-      : name_(name), attributes_(attributes), single_(lower) {}
-  Operator(std::string_view name, std::string_view attributes, Multiple lower)
-      : name_(name), attributes_(attributes), multiple_(lower) {}
+  BuiltIn(std::string_view name, std::string_view attributes, Single lower);
+  BuiltIn(std::string_view name, std::string_view attributes, Multiple lower);
 
   std::string_view name() const { return name_; }
-  std::string_view attributes() const { return attributes_; }
+  const std::vector<std::string>& attributes() const { return attributes_; }
   /// Refuses an attribute that it does not know, since ignoring it could change the result.
   Values lower(const Call& call) const;
 
  private:
   std::string_view name_;
-  std::string_view attributes_;
+  std::vector<std::string> attributes_;
   Single single_ = nullptr;
   Multiple multiple_ = nullptr;
 };
@@ -128,11 +126,11 @@ inline constexpr std::string_view kMicrosoftDomain = "com.microsoft";
 
 /// At namespace scope: `const OperatorTable kOperators(kStandardDomain, {{"Elu", "alpha", elu}});`
 struct OperatorTable {
-  OperatorTable(std::string_view domain, std::initializer_list<Operator> operators);
+  OperatorTable(std::string_view domain, std::initializer_list<BuiltIn> operators);
 };
 
 /// By domain and name.
-using OperatorRegistry = std::map<std::pair<std::string_view, std::string_view>, Operator>;
+using OperatorRegistry = std::map<std::pair<std::string_view, std::string_view>, BuiltIn>;
 const OperatorRegistry& built_in_operators();
 
 }  // namespace camshaft::onnx

@@ -22,6 +22,8 @@ class Dependencies {
  public:
   /// Throws if there is a cycle, if a name is defined twice, or if one is read that nothing defines.
   void add(const Graph& graph);
+  /// Likewise, but the graph may read names from around it.
+  void add_open(const Graph& graph) { analyze(graph, 0); }
 
   /// Every node, after those that it reads from, and otherwise in the order given.
   std::span<const Node* const> order(const Graph& graph) const { return flows_.at(&graph).order; }

@@ -11,10 +11,7 @@ namespace camshaft::onnx {
 /// Whether the bytes begin as a ModelProto does. They may still be cut short or damaged.
 bool looks_like_model(Bytes bytes);
 
-/// External data is looked for beside `file->path()`.
+/// External data is looked for beside `file->path()`. camshaft/graph.h has `make_source`, for a parsed model.
 std::shared_ptr<const ModelSource> open(std::shared_ptr<const Blob> file);
-
-/// Throws if a graph has a cycle or reads a name that nothing defines.
-std::shared_ptr<const ModelSource> make_source(Model model);
 
 }  // namespace camshaft::onnx

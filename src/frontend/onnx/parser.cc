@@ -38,8 +38,6 @@ void read_dimension(Bytes message, TensorInfo& info) {
     if (field.tag() == 1) size = std::max(field.integer(), TensorInfo::kDynamic);
     if (field.tag() == 2) name = field.text();
   }
-  // Exporters write these for "any size", without meaning that two such axes agree.
-  if (name == "?" || name == "*" || name == "-1" || name == "None") name.clear();
   info.shape->push_back(size);
   info.axis_names.push_back(name);
 }

@@ -1,12 +1,13 @@
 #include "frontend/onnx/scope.h"
 
 #include "base/progress.h"
+#include "frontend/onnx/custom_operators.h"
 #include "frontend/onnx/tensor_reader.h"
 
 namespace camshaft::onnx {
 namespace {
 
-const Operator* operator_for(const Node& node) {
+const BuiltIn* operator_for(const Node& node) {
   const auto entry = built_in_operators().find({node.domain, node.op_type});
   return entry == built_in_operators().end() ? nullptr : &entry->second;
 }
@@ -21,7 +22,8 @@ void note_source(Module& module, const Tensor& tensor) {
 }  // namespace
 
 bool is_supported(const CheckedModel& model, const Node& node) {
-  return model.function_for(node) != nullptr || operator_for(node) != nullptr;
+  return model.function_for(node) != nullptr || operator_for(node) != nullptr ||
+         find_custom_operator(model.model(), node);
 }
 
 Scope::Scope(const Scope& outer, const Graph& graph)
@@ -101,17 +103,21 @@ Values Scope::lower_function(const Function& function, const Call& call, const V
   return inner.lower_body(padded);
 }
 
+Values Scope::dispatch(const Call& call, const Values& inputs) {
+  if (const auto custom = find_custom_operator(model_.model(), call.node()))
+    return lower_custom_operator(call, *custom);
+  if (const Function* function = model_.function_for(call.node())) return lower_function(*function, call, inputs);
+  if (const BuiltIn* built_in = operator_for(call.node())) return built_in->lower(call);
+  fail(Code::kUnimplemented, "this operator is not supported");
+}
+
 void Scope::lower_node(const Node& node) {
   Values inputs;
   for (const std::string& name : node.inputs) inputs.push_back(find(name));
   for (const auto& [name, attribute] : node.attributes) {
     if (const auto* tensor = std::get_if<Tensor>(&attribute)) note_source(module_, *tensor);
   }
-  const Call call(node, inputs, *this);
-  const Function* function = model_.function_for(node);
-  const Operator* built_in = operator_for(node);
-  if (function == nullptr && built_in == nullptr) fail(Code::kUnimplemented, "this operator is not supported");
-  const Values results = function != nullptr ? lower_function(*function, call, inputs) : built_in->lower(call);
+  const Values results = dispatch(Call(node, inputs, *this), inputs);
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;
     if (i >= results.size() || !results[i]) reject("the operator gives no output {} ('{}')", i, node.outputs[i]);

@@ -8,7 +8,7 @@
 
 namespace camshaft::onnx {
 
-/// Whether a node is one of the model's functions or an operator that Camshaft has.
+/// Whether a node is one of the model's functions, a custom operator or a built-in one.
 bool is_supported(const CheckedModel& model, const Node& node);
 
 /// One graph or function body while it is lowered: the values that its names stand for.
@@ -35,6 +35,7 @@ class Scope {
 
   Values lower_body(const Values& arguments);
   Values lower_function(const Function& function, const Call& call, const Values& arguments);
+  Values dispatch(const Call& call, const Values& inputs);
   void lower_node(const Node& node);
 
   const CheckedModel& model_;

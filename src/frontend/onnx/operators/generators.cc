@@ -1,9 +1,11 @@
 #include <bit>
 #include <cmath>
+#include <random>
 
 #include "base/convert.h"
 #include "frontend/onnx/call.h"
 #include "frontend/onnx/operators/formulas.h"
+#include "ir/host_operation.h"
 #include "ops/random.h"
 
 namespace camshaft::onnx {
@@ -94,13 +96,35 @@ Value multinomial(const Call& call) {
   return cast(classes, call.dtype("dtype", DType::kI32));
 }
 
+/// The stream of ONNX's reference implementation, which is NumPy's RandomState. It goes on from run to run.
+std::vector<Datum> run_twister(const HostCall& call) {
+  const Tensor draws = Tensor::uninitialized(DType::kF64, call.tensor(0).shape());
+  call.environment.resources().with<std::optional<std::mt19937>>(call.attributes().text("stream"), [&](auto& twister) {
+    if (!twister) twister.emplace(static_cast<uint32_t>(call.attributes().integer("seed")));
+    for (double& draw : draws.values<double>()) {
+      const uint64_t high = (*twister)() >> 5;
+      draw = std::ldexp(static_cast<double>(high << 26 | (*twister)() >> 6), -53);
+    }
+  });
+  return {draws};
+}
+
+const HostOperationRegistration kTwister("mersenne_twister", {.run = run_twister, .has_effects = true});
+
+Value dropout_draws(const Call& call, Value x) {
+  if (!call.has("seed")) return random_uniform(random_key(call), widen(x).dtype(), x.shape());
+  const Attributes attributes = {{"seed", call.integer("seed")}, {"stream", std::to_string(x.module().value_count())}};
+  return host_call(call.module(), "mersenne_twister", {x}, {{.dtype = DType::kF64, .shape = x.shape()}}, attributes)[0];
+}
+
 Values dropout(const Call& call) {
   const Value x = call.input(0);
   const bool is_training = call.has_input(2) && static_scalar(call.input(2), "to know whether it is training") != 0;
   if (!is_training) return {x, full(call.module(), call.opset() < 10 ? x.dtype() : DType::kBool, x.shape(), 1)};
   const Value wide = widen(x);
   const Value ratio = call.has_input(1) ? cast(as_scalar(call.input(1)), wide.dtype()) : scalar_like(wide, 0.5);
-  const Value is_kept = greater_equal(random_uniform(random_key(call), wide.dtype(), x.shape()), ratio);
+  const Value draws = dropout_draws(call, x);
+  const Value is_kept = greater_equal(draws, cast(ratio, draws.dtype()));
   return {cast(keep_where(is_kept, wide / (1.0 - ratio)), x.dtype()), is_kept};
 }
 

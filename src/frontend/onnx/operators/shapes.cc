@@ -109,11 +109,7 @@ Value slice_axes(const Call& call) {
   require_length("ends", ends.size(), starts.size());
   require_length("axes", axes.size(), starts.size());
   require_length("steps", steps.size(), starts.size());
-  for (size_t i = 0; i < starts.size(); ++i) {
-    // Going backward from before the first element still takes that one, where Python takes none.
-    const bool may_undershoot = steps[i] < 0 && starts[i].lower() < -1;
-    x = slice_range(x, axes[i], may_undershoot ? max(starts[i], -x.dim(axes[i])) : starts[i], ends[i], steps[i]);
-  }
+  for (size_t i = 0; i < starts.size(); ++i) x = slice_range(x, axes[i], starts[i], ends[i], steps[i]);
   return x;
 }
 
