@@ -20,3 +20,9 @@ foreach(folder ${folders})
   target_link_libraries(${folder}_test PRIVATE test_support)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+
+# The CPU kernels are compiled once for each instruction set, and the test above runs only the best.
+foreach(instruction_set avx2 baseline)
+  add_test(NAME backend_${instruction_set} COMMAND backend_test --gtest_brief=1)
+  set_tests_properties(backend_${instruction_set} PROPERTIES ENVIRONMENT CAMSHAFT_CPU=${instruction_set})
+endforeach()

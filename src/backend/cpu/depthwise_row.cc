@@ -20,10 +20,11 @@ namespace {
 constexpr int kPixels = 7;
 constexpr int kAnyTaps = 0;
 
-/// Adds one row of taps. Each input is loaded once for all the windows that cover it.
+/// Adds one row of taps. Each input is loaded once for all the windows that cover it. Bit i of `inside` tells
+/// whether cell `x` + i lies in the image.
 template <int kTaps, int kStride, bool kIsInside>
-HWY_INLINE void add_taps(const WindowAxis& axis, int64_t x, Rows<const float> pixels, Rows<const float> weights,
-                         Floats (&sums)[kPixels]) {
+HWY_INLINE void add_taps(const WindowAxis& axis, int64_t x, uint32_t inside, Rows<const float> pixels,
+                         Rows<const float> weights, Floats (&sums)[kPixels]) {
   if constexpr (kTaps == kAnyTaps) {
     for (int64_t tap = 0; tap < axis.taps; ++tap) {
       const Floats weight = hn::LoadU(kFloats, weights.data + tap * weights.stride);
@@ -38,12 +39,10 @@ HWY_INLINE void add_taps(const WindowAxis& axis, int64_t x, Rows<const float> pi
     CAMSHAFT_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
       taps[tap] = hn::LoadU(kFloats, weights.data + tap * weights.stride);
     }
-    int64_t offset = x * pixels.stride;
-    CAMSHAFT_UNROLL for (int cell = 0; cell < (kPixels - 1) * kStride + kTaps; ++cell, offset += pixels.stride) {
-      // Keeps the compiler from holding every multiple of the stride, for which it has too few registers.
-      asm("" : "+r"(offset));
-      if (!kIsInside && !axis.contains(x + cell)) continue;
-      Floats value = hn::LoadU(kFloats, pixels.data + offset);
+    const float* pixel = pixels.data + x * pixels.stride;
+    CAMSHAFT_UNROLL for (int cell = 0; cell < (kPixels - 1) * kStride + kTaps; ++cell, advance(pixel, pixels.stride)) {
+      if (!kIsInside && (inside >> cell & 1) == 0) continue;
+      const Floats value = in_register(hn::LoadU(kFloats, pixel));
       CAMSHAFT_UNROLL for (int i = 0; i < kPixels; ++i) {
         const int tap = cell - i * kStride;
         if (tap >= 0 && tap < kTaps) sums[i] = hn::MulAdd(value, taps[tap], sums[i]);
@@ -55,15 +54,18 @@ HWY_INLINE void add_taps(const WindowAxis& axis, int64_t x, Rows<const float> pi
 template <int kTaps, int kStride, bool kIsInside>
 HWY_INLINE void convolve_pixels(const DepthwiseRow& row, const VectorWriter& writer, int64_t done) {
   const int64_t x = row.x.start(row.first + done);
+  const auto cells_before = [&](int64_t end) { return (1U << std::clamp<int64_t>(end - x, 0, 31)) - 1; };
+  const uint32_t inside = cells_before(row.x.input) & ~cells_before(0);
   for (int64_t next = 0; next < row.channels; next += kLanes) {
     // The last vector overlaps the one before it instead of being short.
     const int64_t channel = std::min(next, row.channels - kLanes);
+    const Floats bias = writer.bias(channel, kLanes);
     Floats sums[kPixels];
-    CAMSHAFT_UNROLL for (Floats& sum : sums) sum = writer.bias(channel, kLanes);
+    CAMSHAFT_UNROLL for (Floats& sum : sums) sum = bias;
     Rows<const float> pixels{row.pixels.data + channel, row.pixels.stride};
     Rows<const float> weights{row.weights.data + channel, row.weights.stride};
     for (int64_t tap_row = 0; tap_row < row.tap_rows; ++tap_row) {
-      add_taps<kTaps, kStride, kIsInside>(row.x, x, pixels, weights, sums);
+      add_taps<kTaps, kStride, kIsInside>(row.x, x, inside, pixels, weights, sums);
       pixels.data += row.row_stride;
       weights.data += row.x.taps * weights.stride;
     }
@@ -82,9 +84,8 @@ void convolve(DepthwiseRow row, const Finishing& finishing) {
     } else {
       convolve_pixels<kTaps, kStride, false>(row, writer, done);
     }
-    if (finishing.has_rest)
-      finish(finishing.rest.at(done, 0), std::min<int64_t>(kPixels, row.count - done), row.channels);
   }
+  if (finishing.has_rest) finish(finishing.rest, row.count, row.channels);
 }
 
 }  // namespace

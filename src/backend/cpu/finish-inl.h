@@ -24,6 +24,21 @@ using Floats = hn::Vec<hn::ScalableTag<float>>;
 
 HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
+/// For a vector that is used several times, which GCC would otherwise load again for each use.
+HWY_INLINE Floats in_register(Floats values) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(values.raw));
+#endif
+  return values;
+}
+
+/// Steps a pointer. Left to itself, the compiler would hold each multiple of the stride, and run out of registers.
+template <class T>
+HWY_INLINE void advance(T*& pointer, int64_t stride) {
+  pointer += stride;
+  asm("" : "+r"(pointer));
+}
+
 /// Calls `update(values, row, column, count)` on each vector of `matrix`, and stores what it returns.
 template <class Update>
 HWY_INLINE void update_each(Rows<float> matrix, int64_t rows, int64_t columns, Update update) {
@@ -118,7 +133,8 @@ class VectorWriter {
     if (residual_) {
       const float* residual = residual_.data + row * residual_.stride + column;
       CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
-        if (i < rows) sums[i] = hn::Add(sums[i], load_first(kFloats, residual + i * residual_.stride, count));
+        if (i < rows) sums[i] = hn::Add(sums[i], load_first(kFloats, residual, count));
+        advance(residual, residual_.stride);
       }
     }
     if (clamps_) {
@@ -126,7 +142,8 @@ class VectorWriter {
     }
     float* output = output_.data + row * output_.stride + column;
     CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
-      if (i < rows) store_first(sums[i], kFloats, output + i * output_.stride, count);
+      if (i < rows) store_first(sums[i], kFloats, output, count);
+      advance(output, output_.stride);
     }
   }
 

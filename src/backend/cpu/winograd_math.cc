@@ -70,13 +70,13 @@ HWY_INLINE void transform_input_vector(const WinogradPixels& pixels, int64_t cha
   for (int row = 0; row < kSide; ++row) {
     Floats line[kSide];
     CAMSHAFT_UNROLL for (int j = 0; j < kSide; ++j) line[j] =
-        load_first(kFloats, pixels[row * kSide + j] + channel, count);
+        in_register(load_first(kFloats, pixels[row * kSide + j] + channel, count));
     transform_input_line(line);
     CAMSHAFT_UNROLL for (int j = 0; j < kSide; ++j) half[j][row] = line[j];
   }
   for (int j = 0; j < kSide; ++j) {
     Floats line[kSide];
-    CAMSHAFT_UNROLL for (int i = 0; i < kSide; ++i) line[i] = half[j][i];
+    CAMSHAFT_UNROLL for (int i = 0; i < kSide; ++i) line[i] = in_register(half[j][i]);
     transform_input_line(line);
     CAMSHAFT_UNROLL for (int i = 0; i < kSide; ++i)
         hn::StoreU(line[i], kFloats, target + (i * kSide + j) * point_stride);
@@ -119,30 +119,28 @@ void transform_output(const Spectra& tile, int64_t channels, int64_t height, int
   for (int64_t row = 0; row < height; ++row) finish(finishing.rest.at(row * image_width, 0), width, channels);
 }
 
-/// Row `kRow` of the spectrum of the nine vectors that lie `stride` apart.
-template <int kRow>
-HWY_INLINE void transform_filter_row(const float* taps, int64_t stride, Floats (&points)[kSide]) {
+/// Calls `use(j, values)` on row `kRow` of the spectrum of the nine vectors that lie `stride` apart.
+template <int kRow, class Use>
+HWY_INLINE void transform_filter_row(const float* taps, int64_t stride, Use use) {
   Floats g[3];
   CAMSHAFT_UNROLL for (int j = 0; j < 3; ++j) {
     g[j] = evaluate<kRow>(hn::LoadU(kFloats, taps + j * stride), hn::LoadU(kFloats, taps + (3 + j) * stride),
                           hn::LoadU(kFloats, taps + (6 + j) * stride));
   }
-  points[0] = evaluate<0>(g[0], g[1], g[2]);
-  points[1] = evaluate<1>(g[0], g[1], g[2]);
-  points[2] = evaluate<2>(g[0], g[1], g[2]);
-  points[3] = evaluate<3>(g[0], g[1], g[2]);
-  points[4] = evaluate<4>(g[0], g[1], g[2]);
-  points[5] = evaluate<5>(g[0], g[1], g[2]);
+  use(0, evaluate<0>(g[0], g[1], g[2]));
+  use(5, evaluate<5>(g[0], g[1], g[2]));
+  use(1, evaluate<1>(g[0], g[1], g[2]));
+  use(2, evaluate<2>(g[0], g[1], g[2]));
+  use(3, evaluate<3>(g[0], g[1], g[2]));
+  use(4, evaluate<4>(g[0], g[1], g[2]));
 }
 
 template <int kRow = 0>
 void transform_filters(const float* source, int64_t tap_size, float* target) {
   for (int64_t i = 0; i < tap_size; i += kLanes) {
-    Floats points[kSide];
-    transform_filter_row<kRow>(source + i, tap_size, points);
-    CAMSHAFT_UNROLL for (int j = 0; j < kSide; ++j) {
-      hn::StoreU(points[j], kFloats, target + (kRow * kSide + j) * tap_size + i);
-    }
+    transform_filter_row<kRow>(source + i, tap_size, [&](int j, Floats values) HWY_ATTR {
+      hn::StoreU(values, kFloats, target + (kRow * kSide + j) * tap_size + i);
+    });
   }
   if constexpr (kRow + 1 < kSide) transform_filters<kRow + 1>(source, tap_size, target);
 }
@@ -175,14 +173,12 @@ void multiply_tile_group(const Spectra& input, int64_t depth, const float* panel
       prefetch_to_l2(next.address);
       prefetch_to_l2(next.address + next.step / 2);
       next.address += next.step;
-      Floats points[kSide];
-      transform_filter_row<kRow>(taps, kLanes, points);
-      CAMSHAFT_UNROLL for (int j = 0; j < kSide; ++j) {
+      transform_filter_row<kRow>(taps, kLanes, [&](int j, Floats values) HWY_ATTR {
         CAMSHAFT_UNROLL for (int t = 0; t < kTileGroup; ++t) {
           const Floats factor = hn::Set(kFloats, factors[t * kTileStride + j * kLanes]);
-          tile.sums[t][j] = hn::MulAdd(factor, points[j], tile.sums[t][j]);
+          tile.sums[t][j] = hn::MulAdd(factor, values, tile.sums[t][j]);
         }
-      }
+      });
     }
   }
   upcoming = next;

@@ -1,0 +1,219 @@
+// Matrix products and convolutions, at sizes that end within a tile, a panel and a vector.
+#include <cmath>
+#include <limits>
+
+#include "base/convert.h"
+#include "ops/math.h"
+#include "ops/movement.h"
+#include "ops/window.h"
+#include "support/testing.h"
+
+namespace camshaft::test {
+namespace {
+
+using namespace ops;
+using enum DType;
+using InputSets = std::vector<std::vector<Tensor>>;
+
+InputSets one_input_each(const std::vector<Sizes>& shapes, DType dtype = kF32) {
+  InputSets sets;
+  for (const Sizes& shape : shapes) sets.push_back({random_tensor(shape, sets.size(), 1, dtype)});
+  return sets;
+}
+
+Value dense_layer(Value x, int64_t columns, uint64_t seed) {
+  const int64_t depth = x.dim(-1).value();
+  return matmul(x, random_weights(x, {depth, columns}, seed, 2 / std::sqrt(depth + 1))) +
+         random_weights(x, {columns}, seed + 1);
+}
+
+struct Filter {
+  int64_t outputs;
+  Sizes taps = {3, 3};
+  Window window = {.before = {1, 1}, .after = {1, 1}};
+  int64_t groups = 1;
+};
+
+/// The filters lie channels-first, as ONNX has them.
+Value convolve(Value x, const Filter& filter, uint64_t seed = 1) {
+  const Sizes shape = {filter.outputs, x.dim(3).value() / filter.groups, filter.taps[0], filter.taps[1]};
+  const Value weights = random_weights(x, shape, seed, 2 / std::sqrt(shape[1] * shape[2] * shape[3]));
+  return conv(x, move_axis(weights, 1, 3), random_weights(x, {filter.outputs}, seed + 1), filter.window, filter.groups);
+}
+
+Window padded(int64_t padding, int64_t stride = 1, int64_t dilation = 1) {
+  return {{stride, stride}, {dilation, dilation}, {padding, padding}, {padding, padding}};
+}
+
+/// What may follow a product: forms that kernels apply in registers, just after them, or through a fused loop.
+Values with_each_epilogue(const std::function<Value(uint64_t seed)>& layer) {
+  const Value other = layer(10);
+  const Value gated = layer(20);
+  const Value scale = random_weights(other, {other.dim(-1).value()}, 3);
+  return {other,
+          clamp(layer(30) + other, -0.25, 0.5),
+          gated * sigmoid(gated),
+          elementwise(Fn::kGelu, {layer(40)}) + other,
+          relu(layer(50)) * scale + tanh(other),
+          move_axis(layer(60), -1, 0)};
+}
+
+TEST_P(EveryBackend, ProductWithConstantWeightsTakesAnyRows) {
+  for (const auto& [depth, columns] : {std::pair{1, 1}, {7, 3}, {16, 17}, {33, 40}, {20, 150}, {801, 21}, {0, 5}}) {
+    SCOPED_TRACE(format("{} x {}", depth, columns));
+    const Model model = trace({f32("rows", depth)}, [columns = columns](const Values& in) -> Values {
+      const Value by_rows = random_weights(in[0], {columns, in[0].dim(1).value()}, 5);
+      return {dense_layer(in[0], columns, 1), matmul(in[0], swap_axes(by_rows, 0, 1))};
+    });
+    std::vector<Sizes> shapes;
+    for (const int rows : {0, 1, 2, 3, 4, 5, 6, 7, 8, 13, 49, 257}) shapes.push_back({rows, depth});
+    expect_matches_reference(model, GetParam(), one_input_each(shapes));
+  }
+}
+
+TEST_P(EveryBackend, ProductAppliesEachEpilogue) {
+  for (const auto& [depth, columns] : {std::pair{24, 83}, {790, 18}}) {
+    const Model model = trace({f32("rows", depth)}, [columns = columns](const Values& in) {
+      Values results = with_each_epilogue([&](uint64_t seed) { return dense_layer(in[0], columns, seed); });
+      const Value sums = matmul(in[0], random_weights(in[0], {in[0].dim(1).value(), columns}, 7));
+      results.push_back(relu(sums * reduce_sum(results[0], {0}, kDropDims) + results[0]));
+      return results;
+    });
+    expect_matches_reference(model, GetParam(), one_input_each({{1, depth}, {11, depth}, {131, depth}}));
+  }
+}
+
+TEST_P(EveryBackend, ProductKeepsNanThroughAClamp) {
+  const Model model =
+      trace({f32(3, 8)}, [](const Values& in) { return Values{clamp(dense_layer(in[0], 40, 1), 0, 6)}; });
+  const Tensor x = random_tensor({3, 8}, 1);
+  x.values<float>()[9] = std::numeric_limits<float>::quiet_NaN();
+  expect_matches_reference(model, GetParam(), {{x}});
+}
+
+TEST_P(EveryBackend, BatchedProductTakesBothOperandsAtRunTime) {
+  const Model model =
+      trace({f32("batch", 3, "m", "k"), f32("batch", 1, "k", "n"), f32("n", "k")}, [](const Values& in) -> Values {
+        return {matmul(in[0], in[1]), relu(matmul(in[0], swap_axes(in[2], 0, 1))),
+                matmul(in[2], swap_axes(in[0], 2, 3))};
+      });
+  InputSets sets;
+  for (const auto& [batch, m, k, n] : {std::array<int64_t, 4>{1, 1, 1, 1},
+                                       {2, 1, 37, 64},
+                                       {2, 19, 16, 32},
+                                       {1, 70, 45, 99},
+                                       {1, 7, 800, 5},
+                                       {2, 3, 0, 4},
+                                       {0, 3, 2, 4},
+                                       {1, 3, 2, 0}}) {
+    sets.push_back({random_tensor({batch, 3, m, k}, 1), random_tensor({batch, 1, k, n}, 2), random_tensor({n, k}, 3)});
+  }
+  expect_matches_reference(model, GetParam(), sets);
+}
+
+struct ConvCase {
+  std::string_view name;
+  int channels;
+  Filter filter;
+};
+
+TEST_P(EveryBackend, ConvolutionTakesAnyImageSize) {
+  const ConvCase cases[] = {
+      {"stem", 3, {20, {7, 7}, padded(3, 2)}},
+      {"patches", 3, {33, {4, 4}, padded(0, 4)}},
+      {"strided", 35, {17, {3, 3}, padded(1, 2)}},
+      {"dilated", 5, {9, {3, 2}, padded(4, 1, 3)}},
+      {"pointwise and strided", 40, {70, {1, 1}, padded(0, 2)}},
+      {"deep", 260, {5, {2, 2}, padded(1, 3)}},
+      {"padding beyond the taps", 2, {4, {1, 3}, {.before = {2, 5}, .after = {0, 4}}}},
+      {"Winograd", 19, {21}},
+      {"Winograd without padding", 16, {16, {3, 3}, {}}},
+      {"narrow groups", 32, {32, {3, 3}, padded(1), 8}},
+      {"odd groups", 15, {9, {3, 3}, padded(1, 2), 3}},
+      {"wide groups", 36, {40, {3, 3}, padded(1), 2}},
+      {"depth multiplier", 10, {20, {3, 3}, padded(1), 10}},
+      {"depthwise with few channels", 3, {3, {3, 3}, padded(1), 3}},
+      {"depthwise 3x3", 37, {37, {3, 3}, padded(1), 37}},
+      {"depthwise 3x3 strided", 16, {16, {3, 3}, {.strides = {2, 2}, .before = {0, 0}, .after = {1, 1}}, 16}},
+      {"depthwise 5x5", 20, {20, {5, 5}, padded(2), 20}},
+      {"depthwise 5x5 strided", 20, {20, {5, 5}, padded(2, 2), 20}},
+      {"depthwise 7x7", 17, {17, {7, 7}, padded(3), 17}},
+      {"depthwise dilated", 18, {18, {2, 4}, padded(5, 3, 2), 18}},
+  };
+  for (const ConvCase& c : cases) {
+    SCOPED_TRACE(c.name);
+    const Model model = trace({f32("n", "h", "w", c.channels)},
+                              [&](const Values& in) { return Values{relu(convolve(in[0], c.filter))}; });
+    expect_matches_reference(
+        model, GetParam(),
+        one_input_each({{1, 4, 4, c.channels}, {3, 9, 7, c.channels}, {1, 23, 30, c.channels}, {0, 5, 5, c.channels}}));
+  }
+}
+
+TEST_P(EveryBackend, ConvolutionOfSmallFixedImagesTakesAnyBatch) {
+  for (const auto& [side, groups] : {std::pair{7, 1}, {14, 2}}) {
+    const Model model = trace({f32("n", side, side, 38)}, [groups = groups](const Values& in) {
+      return Values{convolve(in[0], {.outputs = 42, .groups = groups})};
+    });
+    expect_matches_reference(model, GetParam(), one_input_each({{1, side, side, 38}, {7, side, side, 38}}));
+  }
+}
+
+TEST_P(EveryBackend, ConvolutionAppliesEachEpilogue) {
+  for (const Filter& filter : {Filter{18}, {18, {2, 2}}, {.outputs = 18, .groups = 18}}) {
+    const Model model = trace({f32("n", 7, "w", 18)}, [&](const Values& in) {
+      return with_each_epilogue([&](uint64_t seed) { return convolve(in[0], filter, seed); });
+    });
+    expect_matches_reference(model, GetParam(), one_input_each({{2, 7, 5, 18}, {1, 7, 117, 18}}));
+  }
+}
+
+TEST_P(EveryBackend, ConvolutionTakesRunTimeFiltersAndPartOfTheChannels) {
+  const Model model = trace({f32("n", 6, 9, 20), f32(10, 3, 2, 6)}, [](const Values& in) -> Values {
+    const Value part = slice(in[0], 3, 2, 16);
+    return {conv(slice(in[0], 3, 5, 12), in[1], {}, padded(1), 2), conv(slice(in[0], 3, 1, 6), in[1], {}, padded(2, 2)),
+            convolve(part, {16}), convolve(part, {.outputs = 16, .groups = 16})};
+  });
+  expect_matches_reference(model, GetParam(), {{random_tensor({2, 6, 9, 20}, 1), random_tensor({10, 3, 2, 6}, 2)}});
+}
+
+Value inverted_residual(Value x, int64_t wide, int64_t taps, const Window& window) {
+  const Value expanded = clamp(dense_layer(x, wide, 1), 0, 6);
+  const Value mixed = convolve(expanded, {wide, {taps, taps}, window, wide}, 3);
+  const Value active = mixed * sigmoid(mixed);
+  const Value gate = sigmoid(dense_layer(reduce_mean(active, {1, 2}, kKeepDims), wide, 5));
+  return dense_layer(active * gate, 12, 7);
+}
+
+TEST_P(EveryBackend, InvertedResidualTakesAnyImageSize) {
+  const Model model = trace({f32("n", "h", "w", 8)}, [](const Values& in) -> Values {
+    return {inverted_residual(in[0], 72, 3, padded(1)), inverted_residual(in[0], 32, 5, padded(2, 2)),
+            inverted_residual(in[0], 100, 2, padded(4, 4, 2))};
+  });
+  expect_matches_reference(model, GetParam(),
+                           one_input_each({{1, 1, 1, 8}, {3, 7, 7, 8}, {1, 45, 31, 8}, {1, 6, 120, 8}}));
+}
+
+Values mixed_products(const Values& in) {
+  const Value rows = reshape(in[0], {in[0].dim(0), 30, 64});
+  return {dense_layer(in[0], 37, 1), matmul(rows, swap_axes(rows, 1, 2)), convolve(in[0], {20, {3, 3}, padded(1, 2)}),
+          convolve(in[0], {.outputs = 34, .groups = 2}),
+          convolve(dense_layer(in[0], 48, 3), {.outputs = 48, .groups = 48})};
+}
+
+TEST_P(EveryBackend, ProductsTakeNarrowFloats) {
+  for (const DType dtype : {kF16, kBF16}) {
+    const Model model = trace({{dtype, {"n", 5, 6, 64}}}, mixed_products);
+    expect_matches_reference(model, GetParam(), one_input_each({{2, 5, 6, 64}}, dtype));
+  }
+}
+
+TEST_P(EveryBackend, Bf16PrecisionRoundsOperandsButNotSums) {
+  Options options = GetParam();
+  options.precision = Precision::kBf16;
+  expect_matches_reference(trace({f32("n", 5, 6, 64)}, mixed_products), options, one_input_each({{2, 5, 6, 64}}),
+                           tolerance_for(kBF16));
+}
+
+}  // namespace
+}  // namespace camshaft::test
