@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
-#include "backend/cpu/instruction_set.h"
 #include "backend/cpu/kernels.h"
 #include "passes/view.h"
 
 namespace camshaft::cpu {
 
 Compilation::Compilation(const CompileContext& context, WeightStore& store, int threads, bool may_use_bf16)
-    : context_(context), store_(store), threads_(threads), gemm_(choose_gemm()) {
-  if (may_use_bf16 && has_bf16_dot_product()) bf16_gemm_ = choose_bf16_gemm();
+    : context_(context), store_(store), threads_(threads), gemm_(choose_gemm()), may_use_bf16_(may_use_bf16) {
   references_.resize(context.schedule.buffers.size());
   for (const Step& step : context.schedule.steps) {
     for (const View& view : step.inputs) ++references_[view.buffer];
@@ -22,11 +20,15 @@ Compilation::Compilation(const CompileContext& context, WeightStore& store, int 
   }
 }
 
-Gemm Compilation::gemm_for(const Dim& depth) const {
+Gemm Compilation::gemm_for(const Step& step, const Dim& depth) const {
+  const Buffer& right = context_.schedule.buffers[step.inputs[1].buffer];
+  const DType dtype = step.node->inputs[0].dtype();
   // Rounding a shorter run would cost more than it saves.
   constexpr int64_t kLeastBf16Depth = 32;
   const bool fits = depth.is_constant() && depth.value() % 2 == 0 && depth.value() >= kLeastBf16Depth;
-  return bf16_gemm_ && fits ? *bf16_gemm_ : gemm_;
+  if (fits && (dtype == DType::kBF16 || (may_use_bf16_ && dtype == DType::kF32))) return choose_gemm(GemmFormat::kBf16);
+  const bool has_half_weights = right.kind == Buffer::Kind::kConstant && right.constant.dtype() == DType::kF16;
+  return has_half_weights ? choose_gemm(GemmFormat::kHalfWeights) : gemm_;
 }
 
 std::optional<Filters> Compilation::constant_filters(const View& view, int64_t groups) const {
@@ -50,7 +52,7 @@ const float* Compilation::pack_depthwise(const Filters& filters) {
 }
 
 View Compilation::left_operand(const Step& step, const View& view, const Gemm& gemm) {
-  if (gemm.packing == 1) return dtype_of(view) == DType::kF32 ? view : copy(step, view, DType::kF32);
+  if (gemm.depth_per_float() == 1) return dtype_of(view) == DType::kF32 ? view : copy(step, view, DType::kF32);
   View pairs = copy(step, view, DType::kBF16);
   pairs.shape.back() = floor_div(pairs.shape.back(), 2);
   for (size_t axis = 0; axis + 1 < pairs.strides.size(); ++axis)

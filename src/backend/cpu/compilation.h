@@ -18,8 +18,8 @@ class Compilation {
   DType dtype_of(const View& view) const { return context_.schedule.buffers[view.buffer].dtype; }
 
   const Gemm& float_gemm() const { return gemm_; }
-  /// The routines for operands whose runs are `depth` long: those for bfloat16 if they are allowed and fit.
-  Gemm gemm_for(const Dim& depth) const;
+  /// The routines in the narrowest format that `step` allows, if its runs are `depth` long.
+  Gemm gemm_for(const Step& step, const Dim& depth) const;
 
   /// `view`, which is [columns, tap rows, tap columns, depth], if it is a constant with fixed sizes.
   std::optional<Filters> constant_filters(const View& view, int64_t groups = 1) const;
@@ -51,7 +51,7 @@ class Compilation {
   WeightStore& store_;
   int threads_;
   Gemm gemm_;
-  std::optional<Gemm> bf16_gemm_;
+  bool may_use_bf16_;
   /// By buffer: how many inputs, outputs and instructions refer to it.
   std::vector<int> references_;
   Kernels kernels_;

@@ -116,7 +116,7 @@ void add_conv(const Step& step, Compilation& compilation) {
     if (try_add_winograd(step, *filters, compilation)) return;
     groups = filters->packed_groups();
   }
-  const Gemm gemm = compilation.gemm_for(step.inputs[0].shape[3].value() / groups);
+  const Gemm gemm = compilation.gemm_for(step, step.inputs[0].shape[3].value() / groups);
   std::vector<View> inputs = {compilation.left_operand(step, step.inputs[0], gemm)};
   View right = step.inputs[1];
   if (!filters) {

@@ -151,6 +151,7 @@ class ExpandedDepthwiseKernel final : public DepthwiseKernel {
     const WindowAxis& y = plan.images.y;
     const int64_t width = plan.images.x.input;
     const Panel panel = packed_.panels[position];
+    const int64_t stride = round_up(panel.columns, gemm_.lanes);
     const Panel next = packed_.panels[(position + 1) % packed_.panels.count()];
     Upcoming upcoming{packed_.of(next), next.width * packed_.depth};
     Piece piece{.image = band / plan.bands, .first_channel = panel.first_column, .channels = panel.columns};
@@ -163,29 +164,28 @@ class ExpandedDepthwiseKernel final : public DepthwiseKernel {
       const int64_t new_first = std::clamp<int64_t>(y.start(piece.row), 0, y.input);
       const int64_t kept = std::max<int64_t>(end - new_first, 0);
       if (kept > 0) {
-        std::memmove(rows, rows + (new_first - first) * width * panel.width,
-                     kept * width * panel.width * sizeof(float));
+        std::memmove(rows, rows + (new_first - first) * width * stride, kept * width * stride * sizeof(float));
       }
       first = new_first;
       end = std::clamp<int64_t>(y.start(step_end - 1) + y.span(), 0, y.input);
       expand(frame, plan, panel, (piece.image * y.input + first + kept) * width, (end - first - kept) * width,
-             rows + kept * width * panel.width, std::exchange(upcoming, {}));
+             {rows + kept * width * stride, stride}, std::exchange(upcoming, {}));
       for (; piece.row < step_end; ++piece.row) {
         for (piece.first_pixel = 0; piece.first_pixel < plan.images.x.output; piece.first_pixel += kRowPiece) {
           piece.pixels = std::min(kRowPiece, plan.images.x.output - piece.first_pixel);
-          convolve(frame, plan.images, {{rows, panel.width}, first}, piece, plan.destination, rows + plan.sums_offset);
+          convolve(frame, plan.images, {{rows, stride}, first}, piece, plan.destination, rows + plan.sums_offset);
         }
       }
     }
   }
 
   void expand(const Frame& frame, const Plan& plan, const Panel& panel, int64_t first_pixel, int64_t pixels,
-              float* target, Upcoming upcoming) const {
+              Rows<float> target, Upcoming upcoming) const {
     if (pixels == 0) return;
     const int64_t stride = narrow_.stride(frame, 0);
     const float* narrow = static_cast<const float*>(frame.addresses[narrow_.buffer]) + frame[narrow_.offset];
     Destination destination = plan.expanded.at(first_pixel, panel.first_column);
-    destination.output = {target, panel.width};
+    destination.output = target;
     multiply_in_parts(gemm_,
                       {.left = {.data = narrow + first_pixel * stride, .stride = stride},
                        .right = {packed_.of(panel), panel.width},
@@ -235,7 +235,7 @@ bool try_add_expanded_depthwise(const Step& expansion, const Step& step, Compila
       !compilation.is_private(images.buffer) || !Epilogue(expansion, compilation.context()).simple()) {
     return false;
   }
-  const Gemm gemm = compilation.gemm_for(weights->depth());
+  const Gemm gemm = compilation.gemm_for(expansion, weights->depth());
   const PanelLayout panels(gemm, 1, filters->groups, compilation.threads());
   // A band of a single long row would not fit the cache.
   if (panels[panels.count() - 1].columns < gemm.lanes || images.shape[1] == Dim(1)) return false;

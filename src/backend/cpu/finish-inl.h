@@ -159,6 +159,9 @@ class VectorWriter {
 /// Sums of `kRows` by `kVectors` vectors, of which the last in each row has only `tail` lanes in memory.
 template <int kRows, int kVectors>
 struct RegisterTile {
+  // An implicit constructor would not be compiled for this instruction set.
+  HWY_INLINE RegisterTile() {}
+
   Floats sums[kRows][kVectors];
 
   /// With `source` or, if there is none, with zeros.

@@ -20,6 +20,8 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
 namespace {
 
+using enum GemmFormat;
+
 // A tile of sums takes three quarters of the vector registers.
 constexpr int kPanelVectors = kVectorRegisters / 8;
 // With one vector per row, it takes eight rows to hide the latency of two multiply-add units.
@@ -36,10 +38,18 @@ struct Pass {
   int64_t upcoming_step = 0;
 };
 
-template <bool kIsBf16>
+template <GemmFormat kFormat>
+HWY_INLINE Floats load_right(const float* row, int vector) {
+  if constexpr (kFormat == kHalfWeights) {
+    return hn::PromoteTo(kFloats, hn::LoadU(kHalves, reinterpret_cast<const hwy::float16_t*>(row) + vector * kLanes));
+  }
+  return hn::LoadU(kFloats, row + vector * kLanes);
+}
+
+template <GemmFormat kFormat>
 HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
 #if HWY_TARGET == HWY_AVX3
-  if constexpr (kIsBf16) {
+  if constexpr (kFormat == kBf16) {
     // The intrinsic would need a target of its own for all the code around it.
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
@@ -48,7 +58,7 @@ HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
   return hn::MulAdd(a, b, sum);
 }
 
-template <bool kIsBf16, int kRows, int kVectors>
+template <GemmFormat kFormat, int kRows, int kVectors>
 HWY_INLINE void accumulate(Pass& pass, int64_t first_row, Floats (&sums)[kRows][kVectors]) {
   const PanelProduct& product = pass.product;
   const LeftRows& left = product.left;
@@ -64,7 +74,7 @@ HWY_INLINE void accumulate(Pass& pass, int64_t first_row, Floats (&sums)[kRows][
     }
     for (int64_t k = 0; k < product.depth; ++k) {
       Floats columns[kVectors];
-      CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) columns[j] = hn::LoadU(kFloats, right + j * kLanes);
+      CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) columns[j] = load_right<kFormat>(right, j);
       right += product.right.stride;
       if constexpr (kVectors > 1) {
         prefetch_to_l2(upcoming);
@@ -73,7 +83,7 @@ HWY_INLINE void accumulate(Pass& pass, int64_t first_row, Floats (&sums)[kRows][
       CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
         const Floats factor = hn::Set(kFloats, rows[i][k]);
         CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) {
-          sums[i][j] = multiply_add<kIsBf16>(factor, columns[j], sums[i][j]);
+          sums[i][j] = multiply_add<kFormat>(factor, columns[j], sums[i][j]);
         }
       }
     }
@@ -90,7 +100,7 @@ HWY_INLINE void prefetch_tile(const float* data, int64_t stride) {
   }
 }
 
-template <bool kIsBf16, int kRows, int kVectors>
+template <GemmFormat kFormat, int kRows, int kVectors>
 void multiply_tiles(Pass& pass, int64_t first_row, int64_t end_row) {
   const Finishing& finishing = pass.finishing;
   const int64_t tail = pass.product.columns - (kVectors - 1) * kLanes;
@@ -101,7 +111,7 @@ void multiply_tiles(Pass& pass, int64_t first_row, int64_t end_row) {
     if (residual) prefetch_tile<kRows, kVectors>(residual.data, residual.stride);
     RegisterTile<kRows, kVectors> tile;
     tile.start(pass.start.at(row, 0), tail);
-    accumulate<kIsBf16>(pass, row, tile.sums);
+    accumulate<kFormat>(pass, row, tile.sums);
     if (residual) tile.template read<true>(residual, tail);
     if (finishing.clamps) tile.clamp(finishing.rest.activation);
     tile.write(output, tail);
@@ -112,20 +122,20 @@ void multiply_tiles(Pass& pass, int64_t first_row, int64_t end_row) {
 using TileFunction = void (*)(Pass& pass, int64_t first_row, int64_t end_row);
 using TileFunctions = std::array<TileFunction, kNarrowTileRows>;
 
-template <bool kIsBf16, int kVectors, int... kRows>
+template <GemmFormat kFormat, int kVectors, int... kRows>
 constexpr TileFunctions by_rows(std::integer_sequence<int, kRows...>) {
-  return {&multiply_tiles<kIsBf16, kRows + 1, kVectors>...};
+  return {&multiply_tiles<kFormat, kRows + 1, kVectors>...};
 }
 
-template <bool kIsBf16, int... kVectors>
+template <GemmFormat kFormat, int... kVectors>
 constexpr std::array<TileFunctions, kPanelVectors> by_vectors(std::integer_sequence<int, kVectors...>) {
-  return {by_rows<kIsBf16, kVectors + 1>(
+  return {by_rows<kFormat, kVectors + 1>(
       std::make_integer_sequence<int, kVectors == 0 ? kNarrowTileRows : kTileRows>())...};
 }
 
-template <bool kIsBf16>
+template <GemmFormat kFormat>
 void multiply(const PanelProduct& product, const Destination& destination) {
-  static constexpr auto kFunctions = by_vectors<kIsBf16>(std::make_integer_sequence<int, kPanelVectors>());
+  static constexpr auto kFunctions = by_vectors<kFormat>(std::make_integer_sequence<int, kPanelVectors>());
   Pass pass{product, Finishing(destination)};
   pass.start =
       product.is_first ? pass.finishing.bias : Rows<const float>{destination.output.data, destination.output.stride};
@@ -152,11 +162,18 @@ void multiply(const PanelProduct& product, const Destination& destination) {
 
 }  // namespace
 
-Gemm make_gemm() { return {kLanes, kPanelVectors * kLanes, &multiply<false>, &pack_panel}; }
-
+Gemm make_gemm([[maybe_unused]] GemmFormat format) {
+  constexpr int64_t kWidth = kPanelVectors * kLanes;
 #if HWY_TARGET == HWY_AVX3
-Gemm make_bf16_gemm() { return {kLanes, kPanelVectors * kLanes, &multiply<true>, &pack_bf16_panel, 2}; }
+  if (format == kBf16 && has_bf16_dot_product())
+    return {format, kLanes, kWidth, &multiply<kBf16>, &pack_narrow_panel<kBf16>};
 #endif
+#if HWY_TARGET != HWY_SSE4
+  if (format == kHalfWeights)
+    return {format, kLanes, kWidth, &multiply<kHalfWeights>, &pack_narrow_panel<kHalfWeights>};
+#endif
+  return {kFloat, kLanes, kWidth, &multiply<kFloat>, &pack_panel};
+}
 
 }  // namespace camshaft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -164,15 +181,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace camshaft::cpu {
 
-Gemm choose_gemm() { return CAMSHAFT_DISPATCH(make_gemm)(); }
-
-Gemm choose_bf16_gemm() {
-#if HWY_TARGETS & HWY_AVX3
-  return N_AVX3::make_bf16_gemm();
-#else
-  return {};
-#endif
-}
+Gemm choose_gemm(GemmFormat format) { return CAMSHAFT_DISPATCH(make_gemm)(format); }
 
 }  // namespace camshaft::cpu
 #endif

@@ -18,7 +18,6 @@ struct LeftRows {
   int64_t runs = 1;
 };
 
-/// In a bfloat16 product, each "float" of both operands holds two neighbours along the depth.
 struct PanelProduct {
   LeftRows left;
   /// [runs * depth, columns], readable up to whole vectors.
@@ -43,22 +42,31 @@ struct RightMatrix {
   int64_t column_stride = 0;
 };
 
-/// The routines for one instruction set.
+enum class GemmFormat : uint8_t {
+  kFloat,
+  /// The right operand is float16, two neighbouring columns to a "float".
+  kHalfWeights,
+  /// Both operands are bfloat16, two neighbours along the depth to a "float". Packing rounds, and needs an even depth.
+  kBf16,
+};
+
+/// The routines for one instruction set and format.
 struct Gemm {
+  GemmFormat format = GemmFormat::kFloat;
   int64_t lanes = 0;
   int64_t panel_width = 0;
   void (*multiply)(const PanelProduct& product, const Destination& destination) = nullptr;
   /// Copies to a dense [depth, columns rounded up to `lanes`], padded with zeros.
   void (*pack)(const RightMatrix& source, int64_t depth, int64_t columns, float* panel) = nullptr;
-  /// Elements of depth in each "float" of the operands.
-  int64_t packing = 1;
+
+  int64_t depth_per_float() const { return format == GemmFormat::kBf16 ? 2 : 1; }
+  int64_t floats_per_vector() const { return format == GemmFormat::kHalfWeights ? lanes / 2 : lanes; }
 };
 
 /// Rows that one pass over a panel serves.
 inline constexpr int64_t kTileRows = 6;
 
-Gemm choose_gemm();
-/// Only if has_bf16_dot_product(). It packs with rounding, and needs an even depth for that.
-Gemm choose_bf16_gemm();
+/// Those for kFloat if the CPU has no instructions for `format`.
+Gemm choose_gemm(GemmFormat format = GemmFormat::kFloat);
 
 }  // namespace camshaft::cpu

@@ -38,7 +38,7 @@ std::optional<Filters> matmul_filters(const Step& step, const Compilation& compi
 }
 
 void add_matmul(const Step& step, Compilation& compilation) {
-  const Gemm gemm = compilation.gemm_for(step.inputs[0].shape.back());
+  const Gemm gemm = compilation.gemm_for(step, step.inputs[0].shape.back());
   std::vector<View> inputs = {compilation.left_operand(step, step.inputs[0], gemm)};
   View right = step.inputs[1];
   const PackedWeights* packed = nullptr;

@@ -12,6 +12,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
 
+inline constexpr hn::Rebind<hwy::float16_t, hn::ScalableTag<float>> kHalves;
+
 /// Turns four rows of `kLanes` elements into `kLanes` rows of four.
 HWY_INLINE void transpose_strip(const float* source, int64_t source_stride, float* target, int64_t target_stride) {
   const hn::Repartition<double, decltype(kFloats)> pairs;
@@ -73,19 +75,28 @@ HWY_INLINE auto round_to_bf16(Floats values) {
   return hn::And(rounded, hn::Set(words, 0xffff0000));
 }
 
-inline void pack_bf16_panel(const RightMatrix& source, int64_t depth, int64_t columns, float* panel) {
+/// Packs a few rows at a time as float32, and narrows those.
+template <GemmFormat kFormat>
+void pack_narrow_panel(const RightMatrix& source, int64_t depth, int64_t columns, float* panel) {
   const int64_t width = round_up(columns, kLanes);
   HWY_ALIGN float rows[kLanes * 4 * kLanes];
   for (int64_t first = 0; first < depth; first += kLanes) {
     const int64_t count = std::min(depth - first, kLanes);
     pack_panel({source.data + first * source.depth_stride, source.depth_stride, source.column_stride}, count, columns,
                rows);
-    for (int64_t k = 0; k < count; k += 2) {
-      for (int64_t n = 0; n < width; n += kLanes) {
-        const auto even = round_to_bf16(hn::Load(kFloats, rows + k * width + n));
-        const auto odd = round_to_bf16(hn::Load(kFloats, rows + (k + 1) * width + n));
-        hn::StoreU(hn::BitCast(kFloats, hn::Or(hn::ShiftRight<16>(even), odd)), kFloats,
-                   panel + (first + k) / 2 * width + n);
+    float* target = panel + first * width / 2;
+    if constexpr (kFormat == GemmFormat::kHalfWeights) {
+      for (int64_t i = 0; i < count * width; i += kLanes) {
+        hn::StoreU(hn::DemoteTo(kHalves, hn::Load(kFloats, rows + i)), kHalves,
+                   reinterpret_cast<hwy::float16_t*>(target) + i);
+      }
+    } else {
+      for (int64_t k = 0; k < count; k += 2) {
+        for (int64_t n = 0; n < width; n += kLanes) {
+          const auto even = round_to_bf16(hn::Load(kFloats, rows + k * width + n));
+          const auto odd = round_to_bf16(hn::Load(kFloats, rows + (k + 1) * width + n));
+          hn::StoreU(hn::BitCast(kFloats, hn::Or(hn::ShiftRight<16>(even), odd)), kFloats, target + k / 2 * width + n);
+        }
       }
     }
   }

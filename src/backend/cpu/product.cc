@@ -197,10 +197,11 @@ Rows<const float> ProductKernel::right_panel(const Frame& frame, const Plan& pla
   const int64_t depth_stride = right_.stride(frame, right_.rank() - 2);
   const int64_t column_stride = right_.stride(frame, right_.rank() - 1);
   const float* first = matrix_of(frame, right_, task.batch) + panel.first_column * column_stride;
-  const bool is_readable = gemm_.packing == 1 && column_stride == 1 && panel.columns == panel.width;
+  const bool is_readable = gemm_.format == GemmFormat::kFloat && column_stride == 1 && panel.columns == panel.width;
   if (is_readable && (task.rows <= kTileRows || depth_stride == panel.width)) return {first, depth_stride};
   auto* packed = reinterpret_cast<float*>(task.scratch + plan.panel_offset);
-  gemm_.pack({first, depth_stride, column_stride}, plan.runs * plan.depth * gemm_.packing, panel.columns, packed);
+  gemm_.pack({first, depth_stride, column_stride}, plan.runs * plan.depth * gemm_.depth_per_float(), panel.columns,
+             packed);
   return {packed, panel.width};
 }
 

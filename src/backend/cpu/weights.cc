@@ -13,13 +13,13 @@ namespace {
 // Packing less than this takes no longer than waking a thread.
 constexpr int64_t kSharedElements = 1 << 16;
 
-Sizes key_of(const Filters& filters, int64_t packing, int64_t taps) {
+Sizes key_of(const Filters& filters, int64_t format, int64_t taps) {
   Sizes key = {reinterpret_cast<intptr_t>(filters.constant.data()),
                static_cast<int64_t>(filters.constant.dtype()),
                filters.offset,
                filters.groups,
                filters.merged_groups,
-               packing,
+               format,
                taps};
   key.insert(key.end(), filters.shape.begin(), filters.shape.end());
   key.insert(key.end(), filters.strides.begin(), filters.strides.end());
@@ -33,7 +33,7 @@ void pack_filters(const Filters& filters, const Gemm& gemm, const Panel& panel, 
     const int64_t offset =
         panel.first_column * strides[0] + tap / filters.shape[2] * strides[1] + tap % filters.shape[2] * strides[2];
     gemm.pack({first + offset, strides[3], strides[0]}, filters.depth(), panel.columns,
-              target + tap * filters.depth() / gemm.packing * panel.width);
+              target + tap * filters.depth() / gemm.depth_per_float() * panel.width);
   }
 }
 
@@ -41,6 +41,7 @@ void pack_filters(const Filters& filters, const Gemm& gemm, const Panel& panel, 
 
 PanelLayout::PanelLayout(const Gemm& gemm, int64_t groups, int64_t columns, int threads)
     : lanes_(gemm.lanes),
+      floats_per_vector_(gemm.floats_per_vector()),
       groups_(groups),
       columns_(columns),
       vectors_(divide_up(columns, lanes_)),
@@ -50,12 +51,13 @@ PanelLayout::PanelLayout(const Gemm& gemm, int64_t groups, int64_t columns, int 
 }
 
 const PackedWeights& WeightStore::pack(const Filters& filters, const Gemm& gemm, FilterTransform transform) {
-  const Sizes key = key_of(filters, gemm.packing, transform.taps);
+  const Sizes key = key_of(filters, static_cast<int64_t>(gemm.format), transform.taps);
   if (const auto found = packed_.find(key); found != packed_.end()) return found->second;
 
   const Filters source = expand(filters);
-  PackedWeights weights{.panels = {gemm, source.groups, source.shape[0] / source.groups, pool_->size()},
-                        .depth = (transform.apply ? transform.taps : source.taps()) * source.depth() / gemm.packing};
+  PackedWeights weights{
+      .panels = {gemm, source.groups, source.shape[0] / source.groups, pool_->size()},
+      .depth = (transform.apply ? transform.taps : source.taps()) * source.depth() / gemm.depth_per_float()};
   weights.data = allocate(weights.size());
   const int64_t count = weights.panels.count();
   const int64_t tasks = weights.size() < kSharedElements ? 1 : count;
@@ -74,7 +76,7 @@ const PackedWeights& WeightStore::pack(const Filters& filters, const Gemm& gemm,
 }
 
 const float* WeightStore::pack_depthwise(const Filters& filters) {
-  float*& data = packed_[key_of(filters, 0, 0)].data;
+  float*& data = packed_[key_of(filters, -1, 0)].data;
   if (data != nullptr) return data;
   const Sizes& shape = filters.shape;
   const Sizes& strides = filters.strides;

@@ -17,7 +17,7 @@ struct Panel {
   /// Counted through all groups.
   int64_t first_column = 0;
   int64_t columns = 0;
-  /// `columns` in whole vectors, and the sum of that over the earlier panels.
+  /// The floats in one packed row, and the sum of that over the earlier panels.
   int64_t width = 0;
   int64_t position = 0;
 };
@@ -30,18 +30,19 @@ class PanelLayout {
   PanelLayout(const Gemm& gemm, int64_t groups, int64_t columns, int threads);
 
   int64_t count() const { return groups_ * per_group_; }
-  int64_t total_width() const { return groups_ * vectors_ * lanes_; }
+  int64_t total_width() const { return groups_ * vectors_ * floats_per_vector_; }
   Panel operator[](int64_t index) const {
     const int64_t group = groups_ == 1 ? 0 : index / per_group_;
     index -= group * per_group_;
-    const int64_t first = per_group_ == 1 ? 0 : index * vectors_ / per_group_ * lanes_;
-    const int64_t end = (per_group_ == 1 ? vectors_ : (index + 1) * vectors_ / per_group_) * lanes_;
-    return {group, group * columns_ + first, std::min(end, columns_) - first, end - first,
-            group * vectors_ * lanes_ + first};
+    const int64_t first = per_group_ == 1 ? 0 : index * vectors_ / per_group_;
+    const int64_t end = per_group_ == 1 ? vectors_ : (index + 1) * vectors_ / per_group_;
+    return {group, group * columns_ + first * lanes_, std::min(end * lanes_, columns_) - first * lanes_,
+            (end - first) * floats_per_vector_, (group * vectors_ + first) * floats_per_vector_};
   }
 
  private:
   int64_t lanes_ = 0;
+  int64_t floats_per_vector_ = 0;
   int64_t groups_ = 0;
   int64_t columns_ = 0;
   int64_t vectors_ = 0;

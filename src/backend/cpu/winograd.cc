@@ -205,7 +205,8 @@ bool try_add_winograd(const Step& step, const Filters& filters, Compilation& com
   // Products per tile and point, counting the transform of filters as two more tiles for each group of them.
   const int64_t group = choose_winograd().tile_group;
   const int64_t products = transforms_ahead ? tiles : divide_up(tiles, group) * (group + 2);
-  const int64_t direct = typical(0) * typical(1) * filters.taps() / compilation.gemm_for(filters.depth()).packing;
+  const int64_t direct =
+      typical(0) * typical(1) * filters.taps() / compilation.gemm_for(step, filters.depth()).depth_per_float();
   if (products * kWinogradPoints * 5 > direct * 4) return false;
   const View input = compilation.left_operand(step, step.inputs[0], compilation.float_gemm());
   compilation.add(std::make_unique<WinogradKernel>(step, input, filters, transforms_ahead, compilation), {{&step}},
