@@ -44,10 +44,12 @@ template <class Update>
 HWY_INLINE void update_each(Rows<float> matrix, int64_t rows, int64_t columns, Update update) {
   for (int64_t row = 0; row < rows; ++row) {
     float* data = matrix.data + row * matrix.stride;
-    for (int64_t column = 0; column < columns; column += kLanes) {
-      const int64_t count = columns - column;
+    const auto update_vector = [&](int64_t column, int64_t count) HWY_ATTR {
       store_first(update(load_first(kFloats, data + column, count), row, column, count), kFloats, data + column, count);
-    }
+    };
+    int64_t column = 0;
+    for (; column + kLanes <= columns; column += kLanes) update_vector(column, kLanes);
+    if (column < columns) update_vector(column, columns - column);
   }
 }
 
@@ -68,7 +70,7 @@ HWY_INLINE void combine_each(Rows<float> matrix, int64_t rows, int64_t columns, 
 }
 
 /// Applies all of `to` to sums that lie in its output, and should still be in the nearest cache.
-HWY_NOINLINE inline void finish(const Destination& to, int64_t rows, int64_t columns) {
+HWY_NOINLINE HWY_FLATTEN inline void finish(const Destination& to, int64_t rows, int64_t columns) {
   using enum Activation::Kind;
   combine_each<true>(to.output, rows, columns, to.scale);
   for (const Rows<const float>& addend : {to.bias, to.residual}) combine_each<false>(to.output, rows, columns, addend);

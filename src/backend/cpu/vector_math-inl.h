@@ -107,13 +107,32 @@ HWY_INLINE V times_power_of_two([[maybe_unused]] D d, V x, V n) {
 
 // The polynomials below are minimax fits over the ranges in which they are used.
 
+/// 2^x for x within ±1/2.
+template <class D, class V>
+HWY_INLINE V exp2_of_fraction(D d, V x) {
+  return polynomial(d, x, 1.0F, 0.693146978F, 0.24022242F, 0.0555073376F, 0.00967152061F, 0.00132647498F);
+}
+
+template <class D, class V>
+HWY_INLINE V exp2(D d, V x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if constexpr (sizeof(V) == 64) {
+    // This takes off the nearest whole number, and leaves 0 of an infinity.
+    const V fraction{_mm512_maskz_reduce_ps(0xffff, x.raw, _MM_FROUND_NO_EXC)};
+    return times_power_of_two(d, exp2_of_fraction(d, fraction), hn::Sub(x, fraction));
+  }
+#endif
+  x = clamp(d, x, -160.0F, 160.0F);
+  const V n = hn::Round(x);
+  return times_power_of_two(d, exp2_of_fraction(d, hn::Sub(x, n)), n);
+}
+
 /// 2^x for x <= 0. It gives 0 for what would be subnormal, since those are slow to multiply.
 template <class D, class V>
 HWY_INLINE V exp2_of_negative(D d, V x) {
   const V n = hn::Round(x);
-  const V fraction =
-      polynomial(d, hn::Sub(x, n), 1.0F, 0.693146978F, 0.24022242F, 0.0555073376F, 0.00967152061F, 0.00132647498F);
-  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -125.0F)), times_power_of_two(d, fraction, n));
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -125.0F)),
+                            times_power_of_two(d, exp2_of_fraction(d, hn::Sub(x, n)), n));
 }
 
 inline constexpr float kLog2OfE = 1.44269504F;
@@ -131,7 +150,7 @@ HWY_INLINE V exp(D d, V x) {
 /// x * sigmoid(gate).
 template <class D, class V>
 HWY_INLINE V gated(D d, V x, V gate) {
-  return hn::Div(x, hn::Add(hn::Set(d, 1.0F), exp(d, hn::Neg(gate))));
+  return hn::Div(x, hn::Add(hn::Set(d, 1.0F), exp2(d, hn::Mul(gate, hn::Set(d, -kLog2OfE)))));
 }
 
 template <class D, class V>

@@ -87,7 +87,8 @@ const float* WeightStore::pack_depthwise(const Filters& filters) {
   return data;
 }
 
-const void* WeightStore::pack_bytes(const Sizes& key, int64_t bytes, const std::function<void(void*, ThreadPool&)>& fill) {
+const void* WeightStore::pack_bytes(const Sizes& key, int64_t bytes,
+                                    const std::function<void(void*, ThreadPool&)>& fill) {
   float*& data = packed_[key].data;
   if (data == nullptr) fill(data = allocate(divide_up<int64_t>(bytes, sizeof(float))), *pool_);
   return data;
