@@ -24,8 +24,12 @@ class BuildTimeEnvironment : public HostEnvironment {
   ResourceStore resources_;
 };
 
-std::optional<Values> fold_host_call(Module& module, const Node& node) {
-  if (node.has_effects || !std::ranges::all_of(node.types, &Type::is_tensor)) return std::nullopt;
+std::optional<Values> fold_host_call(Module& module, Node& node) {
+  bool is_static = !node.has_effects && std::ranges::all_of(node.types, &Type::is_tensor);
+  for_each_dim(node, [&](const Dim& dim) {
+    for (const int id : dim.symbols()) is_static = is_static && module.symbols()[id].definer == nullptr;
+  });
+  if (!is_static) return std::nullopt;
   std::vector<Datum> inputs;
   for (const Value input : node.inputs) {
     const std::optional<Tensor> value = constant_value(input);

@@ -1,0 +1,50 @@
+#include "backend/backend.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+
+namespace camshaft {
+namespace {
+
+template <class T>
+void append_new(std::vector<T>& items, const std::vector<T>& more) {
+  for (const T& item : more) {
+    if (std::ranges::count(items, item) == 0) items.push_back(item);
+  }
+}
+
+BackendFactory* load_cuda_backend() {
+  Dl_info self = {};
+  dladdr(reinterpret_cast<void*>(&create_backend), &self);
+  const std::filesystem::path path = std::filesystem::path(self.dli_fname).replace_filename("libcamshaft_cuda.so");
+  if (!std::filesystem::exists(path)) {
+    fail(Code::kUnavailable, "device: expected a CUDA GPU, but this Camshaft was built without a CUDA toolkit ('{}' is missing)",
+         path.string());
+  }
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* factory = library == nullptr ? nullptr : dlsym(library, "camshaft_create_cuda_backend");
+  if (factory == nullptr) fail(Code::kUnavailable, "cannot load the CUDA back end: {}", dlerror());
+  return reinterpret_cast<BackendFactory*>(factory);
+}
+
+}  // namespace
+
+void Kernel::cover(const Step& step) {
+  name += (name.empty() ? "" : ", ") + step_name(step);
+  operations = operations + operation_count(step);
+  append_new(origins, step.origins);
+  append_new(reads, step.reads());
+  append_new(writes, step.writes());
+  is_alias_copy = step.is_alias_copy;
+  for (const View& output : step.outputs) output_shapes.push_back(output.shape);
+  if (step.outputs.empty()) output_shapes.push_back(step.node != nullptr ? step.node->types[0].shape : step.result_shape);
+}
+
+std::unique_ptr<Backend> create_backend(const Options& options, const TargetCache& cache) {
+  if (options.device.is_cpu()) return std::unique_ptr<Backend>(create_cpu_backend(options, cache));
+  static BackendFactory* const factory = load_cuda_backend();
+  return std::unique_ptr<Backend>(factory(options, cache));
+}
+
+}  // namespace camshaft
