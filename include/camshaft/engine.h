@@ -55,6 +55,14 @@ struct CacheAlias {
   std::optional<int> growing_axis;
 };
 
+/// A context's arena and pooled buffers.
+struct MemoryStatistics {
+  size_t allocations = 0;
+  size_t reuses = 0;
+  size_t current_bytes = 0;
+  size_t peak_bytes = 0;
+};
+
 /// A compiled model. It is immutable, copies share it, and any number of threads may use it.
 class Engine {
  public:
@@ -137,6 +145,8 @@ class Context {
   /// Runs use this memory on the engine's device, not their own. Nothing persists in it. An empty Tensor unbinds.
   void set_scratch(Tensor memory);
 
+  MemoryStatistics memory_statistics() const;
+
   void set_profiler(Profiler profiler);
   void set_debug_listener(DebugListener listener);
   void set_cancellation(std::optional<CancellationToken> token);
@@ -149,10 +159,11 @@ class Context {
   /// Runs `repeats` times and gives each run's seconds, measured on the device.
   std::vector<double> time_runs(int repeats);
 
-  /// A result of the last run. Unless its buffer was bound, it is on the engine's device and shared with nothing.
+  /// A result of the last run. Unless its buffer was bound, it lies where it was computed and shares its memory
+  /// with nothing.
   const Datum& output(int output) const;
   const Datum& output(std::string_view name) const { return output(engine().output_index(name)); }
-  /// Hands a result over, on the host or where it lies.
+  /// Hands a result over, on the host or on the engine's device.
   Datum take_output(int output, bool to_host);
 
  private:

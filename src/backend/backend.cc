@@ -19,7 +19,8 @@ BackendFactory* load_cuda_backend() {
   dladdr(reinterpret_cast<void*>(&create_backend), &self);
   const std::filesystem::path path = std::filesystem::path(self.dli_fname).replace_filename("libcamshaft_cuda.so");
   if (!std::filesystem::exists(path)) {
-    fail(Code::kUnavailable, "device: expected a CUDA GPU, but this Camshaft was built without a CUDA toolkit ('{}' is missing)",
+    fail(Code::kUnavailable,
+         "device: expected a CUDA GPU, but this Camshaft was built without a CUDA toolkit ('{}' is missing)",
          path.string());
   }
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -36,9 +37,24 @@ void Kernel::cover(const Step& step) {
   append_new(origins, step.origins);
   append_new(reads, step.reads());
   append_new(writes, step.writes());
+  const auto touch = [&](const Access& access, const Shape& shape, bool is_gather) {
+    Dim elements = 1;
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      elements = elements * (is_gather || access.strides[axis] != 0 ? shape[axis] : 1);
+    touched[access.buffer] = touched[access.buffer] + elements;
+  };
+  for (const auto* views : {&step.inputs, &step.outputs}) {
+    for (const View& view : *views) touch(view, view.shape, false);
+  }
+  for (const Instruction& instruction : step.loop.code) {
+    const bool is_gather = instruction.kind == Instruction::Kind::kGather;
+    if (instruction.reads_memory() || instruction.kind == Instruction::Kind::kStore)
+      touch(instruction.access, step.loop.sizes, is_gather);
+  }
   is_alias_copy = step.is_alias_copy;
   for (const View& output : step.outputs) output_shapes.push_back(output.shape);
-  if (step.outputs.empty()) output_shapes.push_back(step.node != nullptr ? step.node->types[0].shape : step.result_shape);
+  if (step.outputs.empty())
+    output_shapes.push_back(step.node != nullptr ? step.node->types[0].shape : step.result_shape);
 }
 
 std::unique_ptr<Backend> create_backend(const Options& options, const TargetCache& cache) {

@@ -48,6 +48,8 @@ class Kernel {
   /// The shapes of its results, for profiles.
   std::vector<Shape> output_shapes;
   bool is_alias_copy = false;
+  /// How many elements of each buffer it must touch, for profiles.
+  std::map<BufferId, Dim> touched;
 };
 
 using Kernels = std::vector<std::unique_ptr<Kernel>>;

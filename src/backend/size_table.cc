@@ -12,10 +12,13 @@ int SizeTable::append(const Entry& entry) {
 int SizeTable::add_atom(const Atom& atom) {
   if (const auto found = positions_.find(atom.identity); found != positions_.end()) return found->second;
   if (atom.kind == Atom::Kind::kSymbol) {
-    return positions_[atom.identity] = symbol_entries_.emplace_back(append({.kind = Entry::Kind::kSymbol, .left = atom.symbol}));
+    return positions_[atom.identity] =
+               symbol_entries_.emplace_back(append({.kind = Entry::Kind::kSymbol, .left = atom.symbol}));
   }
-  return positions_[atom.identity] =
-             append({.kind = Entry::Kind::kAtom, .atom = atom.kind, .left = add(atom.left).index, .right = add(atom.right).index});
+  return positions_[atom.identity] = append({.kind = Entry::Kind::kAtom,
+                                             .atom = atom.kind,
+                                             .left = add(atom.left).index,
+                                             .right = add(atom.right).index});
 }
 
 SizeRef SizeTable::add(const Dim& dim) {
@@ -46,11 +49,21 @@ bool SizeTable::update(std::span<const int64_t> symbols, std::vector<int64_t>& v
   for (size_t i = 0; i < entries_.size(); ++i) {
     const Entry& entry = entries_[i];
     switch (entry.kind) {
-      case Entry::Kind::kConstant: values[i] = entry.left; break;
-      case Entry::Kind::kSymbol: values[i] = symbols[entry.left]; break;
-      case Entry::Kind::kAdd: values[i] = saturating_add(values[entry.left], values[entry.right]); break;
-      case Entry::Kind::kMul: values[i] = saturating_mul(values[entry.left], values[entry.right]); break;
-      case Entry::Kind::kAtom: values[i] = apply(entry.atom, values[entry.left], values[entry.right]); break;
+      case Entry::Kind::kConstant:
+        values[i] = entry.left;
+        break;
+      case Entry::Kind::kSymbol:
+        values[i] = symbols[entry.left];
+        break;
+      case Entry::Kind::kAdd:
+        values[i] = saturating_add(values[entry.left], values[entry.right]);
+        break;
+      case Entry::Kind::kMul:
+        values[i] = saturating_mul(values[entry.left], values[entry.right]);
+        break;
+      case Entry::Kind::kAtom:
+        values[i] = apply(entry.atom, values[entry.left], values[entry.right]);
+        break;
     }
   }
   return true;

@@ -34,7 +34,8 @@ void require_members(const ModuleInput& input, const Datum& sequence) {
       fits = member.shape[axis] == Type::kVaries || member.shape[axis] == item.tensor.shape()[axis];
     }
     if (!fits) {
-      reject("input '{}': expected {}, got a member {}", input.info.name, describe_type(input.info), describe_datum(item));
+      reject("input '{}': expected {}, got a member {}", input.info.name, describe_type(input.info),
+             describe_datum(item));
     }
   }
 }
@@ -83,8 +84,9 @@ void bind_result(Value value, const Datum& result, std::span<int64_t> symbols) {
     fits = dim == Type::kVaries || (size >= dim.lower() && size <= dim.upper() && evaluate(dim, symbols) == size);
   }
   if (!fits) {
-    rethrow_at(value.node().origin, Error(Code::kInvalidArgument, format("expected {}, got {}", value.module().describe(type),
-                                                                        describe_datum(result))));
+    rethrow_at(value.node().origin,
+               Error(Code::kInvalidArgument,
+                     format("expected {}, got {}", value.module().describe(type), describe_datum(result))));
   }
 }
 
@@ -98,7 +100,8 @@ void run_check(const Node& check, std::span<const int64_t> symbols) {
   const Shape& sizes = check.attributes.dims("sizes");
   const int64_t got = evaluate(sizes.at(0), symbols);
   const int64_t expected = evaluate(sizes.at(1), symbols);
-  if (!holds(static_cast<Relation>(check.attributes.integer("relation")), got, expected)) fail_check(check, got, expected);
+  if (!holds(static_cast<Relation>(check.attributes.integer("relation")), got, expected))
+    fail_check(check, got, expected);
 }
 
 Sizes stacked_shape(Value result, std::span<const Tensor> collected, std::span<const int64_t> symbols) {

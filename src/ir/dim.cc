@@ -90,8 +90,9 @@ T interpret(const Dim& dim, std::map<Fingerprint, T>& seen, const OnAtom& on_ato
     for (const auto& atom : term.factors) {
       if (!seen.contains(atom->identity)) {
         const std::optional<T> direct = on_atom(atom);
-        T result = direct ? *direct
-                          : apply(atom->kind, interpret(atom->left, seen, on_atom), interpret(atom->right, seen, on_atom));
+        T result = direct
+                       ? *direct
+                       : apply(atom->kind, interpret(atom->left, seen, on_atom), interpret(atom->right, seen, on_atom));
         seen.emplace(atom->identity, std::move(result));
       }
       if constexpr (std::is_same_v<T, Dim>) value = value * seen.at(atom->identity);

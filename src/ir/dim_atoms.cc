@@ -33,8 +33,9 @@ Dim make(Atom::Kind kind, const Dim& a, const Dim& b, int64_t lower, int64_t upp
 }
 
 bool is_moderate(const Dim& dim) {
-  return std::ranges::all_of(DimAlgebra::terms(dim),
-                             [](const Term& term) { return term.coefficient > -kModerate && term.coefficient < kModerate; });
+  return std::ranges::all_of(DimAlgebra::terms(dim), [](const Term& term) {
+    return term.coefficient > -kModerate && term.coefficient < kModerate;
+  });
 }
 
 const Atom* as_atom(const Dim& dim, Atom::Kind kind) {
@@ -53,7 +54,8 @@ bool is_at_most(const Dim& a, const Dim& b, int effort = 2) {
     if (is_at_most(most->left, b, effort) && is_at_most(most->right, b, effort)) return true;
   }
   if (const Atom* quotient = as_atom(a, Atom::Kind::kFloorDiv)) {
-    if (quotient->left.lower() >= 0 && quotient->right.lower() >= 0 && is_at_most(quotient->left, b, effort)) return true;
+    if (quotient->left.lower() >= 0 && quotient->right.lower() >= 0 && is_at_most(quotient->left, b, effort))
+      return true;
   }
   const Atom* most = as_atom(b, Atom::Kind::kMax);
   return most != nullptr && (is_at_most(a, most->left, effort) || is_at_most(a, most->right, effort));

@@ -9,9 +9,9 @@ namespace camshaft {
 namespace {
 
 constexpr std::array<std::string_view, static_cast<size_t>(Op::kHost) + 1> kNames = {
-    "parameter", "constant", "sizes",   "iota",      "elementwise", "cast",      "reduce",    "scan",   "matmul",
-    "conv",      "window",   "reshape", "transpose", "slice",       "broadcast", "pad",       "concat", "gather",
-    "scatter",   "sort",     "check",   "read_sizes", "if",         "loop",      "composite", "host"};
+    "parameter", "constant", "sizes",   "iota",       "elementwise", "cast",      "reduce",    "scan",   "matmul",
+    "conv",      "window",   "reshape", "transpose",  "slice",       "broadcast", "pad",       "concat", "gather",
+    "scatter",   "sort",     "check",   "read_sizes", "if",          "loop",      "composite", "host"};
 
 /// The shape rule of one node. The op library has already made sizes agree, so most failures here mean a damaged file.
 class Rule {
@@ -24,25 +24,51 @@ class Rule {
       if (!input.type().is_tensor()) reject("expected a tensor, got {}", describe(input));
     }
     switch (node_.op) {
-      case Op::kSizes: expect(product(given().shape) == std::ssize(attributes_.dims("values")), "one size per element"); return given();
-      case Op::kIota: expect(given().shape.size() == 1, "rank 1"); return given();
-      case Op::kElementwise: return elementwise();
-      case Op::kCast: return cast();
-      case Op::kReduce: return reduce();
-      case Op::kScan: axis(); require_function(operand(0)); return operand(0).type();
-      case Op::kMatMul: return matmul();
-      case Op::kConv: return conv();
-      case Op::kWindow: expect(attributes_.integers("kernel").size() == 2, "two kernel sizes"); return windowed(operand(0).dim(3));
-      case Op::kReshape: return like_input(given().shape);
-      case Op::kTranspose: return transpose();
-      case Op::kSlice: per_axis("starts"); per_axis("steps"); return same_rank_as_given();
-      case Op::kBroadcast: return same_rank_as_given();
-      case Op::kPad: return pad();
-      case Op::kConcat: return concat();
-      case Op::kGather: return gather();
-      case Op::kScatter: return scatter();
-      case Op::kSort: return sort();
-      default: return given();
+      case Op::kSizes:
+        expect(product(given().shape) == std::ssize(attributes_.dims("values")), "one size per element");
+        return given();
+      case Op::kIota:
+        expect(given().shape.size() == 1, "rank 1");
+        return given();
+      case Op::kElementwise:
+        return elementwise();
+      case Op::kCast:
+        return cast();
+      case Op::kReduce:
+        return reduce();
+      case Op::kScan:
+        axis();
+        require_function(operand(0));
+        return operand(0).type();
+      case Op::kMatMul:
+        return matmul();
+      case Op::kConv:
+        return conv();
+      case Op::kWindow:
+        expect(attributes_.integers("kernel").size() == 2, "two kernel sizes");
+        return windowed(operand(0).dim(3));
+      case Op::kReshape:
+        return like_input(given().shape);
+      case Op::kTranspose:
+        return transpose();
+      case Op::kSlice:
+        per_axis("starts");
+        per_axis("steps");
+        return same_rank_as_given();
+      case Op::kBroadcast:
+        return same_rank_as_given();
+      case Op::kPad:
+        return pad();
+      case Op::kConcat:
+        return concat();
+      case Op::kGather:
+        return gather();
+      case Op::kScatter:
+        return scatter();
+      case Op::kSort:
+        return sort();
+      default:
+        return given();
     }
   }
 
@@ -153,7 +179,8 @@ class Rule {
     Shape shape;
     for (int axis = 0; axis < operand(0).rank(); ++axis) {
       if (std::ssize(order) != operand(0).rank() || std::ranges::count(order, axis) != 1) {
-        reject("expected an order of the {} axes of {}, got {}", operand(0).rank(), describe(operand(0)), to_string(order));
+        reject("expected an order of the {} axes of {}, got {}", operand(0).rank(), describe(operand(0)),
+               to_string(order));
       }
       shape.push_back(operand(0).dim(order[axis]));
     }
@@ -163,7 +190,8 @@ class Rule {
   Type pad() const {
     expect(operand(1).rank() == 0 && operand(1).dtype() == operand(0).dtype(), "a scalar of the same type to pad with");
     Type type = operand(0).type();
-    for (size_t i = 0; i < type.shape.size(); ++i) type.shape[i] = per_axis("before")[i] + type.shape[i] + per_axis("after")[i];
+    for (size_t i = 0; i < type.shape.size(); ++i)
+      type.shape[i] = per_axis("before")[i] + type.shape[i] + per_axis("after")[i];
     return type;
   }
 
@@ -171,7 +199,8 @@ class Rule {
     Type type = operand(0).type();
     Dim total = 0;
     for (const Value part : node_.inputs) {
-      expect(part.dtype() == type.dtype && agree_off_axis(part, operand(0), false), "one type, and one shape off the axis");
+      expect(part.dtype() == type.dtype && agree_off_axis(part, operand(0), false),
+             "one type, and one shape off the axis");
       total = total + part.dim(axis());
     }
     type.shape[axis()] = total;
@@ -201,7 +230,8 @@ class Rule {
   }
 
   Type sort() const {
-    expect(accepts(Fn::kLess, operand(0).dtype()) && !given().shape.empty() && operand(0).rank() > 0, "rows of numbers");
+    expect(accepts(Fn::kLess, operand(0).dtype()) && !given().shape.empty() && operand(0).rank() > 0,
+           "rows of numbers");
     Type type{.dtype = DType::kI64, .shape = operand(0).shape()};
     type.shape.back() = given().shape.back();
     return type;

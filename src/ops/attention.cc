@@ -25,12 +25,15 @@ Attention fitted(Attention a) {
     }
   }
   Module& module = a.query.module();
-  a.key = require_shape(cast(a.key, a.query.dtype()), {a.query.dim(0), a.key.dim(1), a.key.dim(2), a.query.dim(3)}, "keys");
-  a.value = require_shape(cast(a.value, a.query.dtype()), {a.key.dim(0), a.key.dim(1), a.key.dim(2), a.value.dim(3)}, "values");
+  a.key =
+      require_shape(cast(a.key, a.query.dtype()), {a.query.dim(0), a.key.dim(1), a.key.dim(2), a.query.dim(3)}, "keys");
+  a.value = require_shape(cast(a.value, a.query.dtype()), {a.key.dim(0), a.key.dim(1), a.key.dim(2), a.value.dim(3)},
+                          "values");
   if (a.query.dim(1) != a.key.dim(1)) {
     const int64_t heads = static_size(module, a.query.dim(1), "the number of heads");
     const int64_t key_heads = static_size(module, a.key.dim(1), "the number of heads");
-    if (key_heads == 0 || heads % key_heads != 0) reject("query heads: expected a multiple of {}, got {}", key_heads, heads);
+    if (key_heads == 0 || heads % key_heads != 0)
+      reject("query heads: expected a multiple of {}, got {}", key_heads, heads);
   }
   const Shape scores = {a.query.dim(0), a.query.dim(1), a.query.dim(2), a.key.dim(2)};
   if (a.mask) a.mask = broadcast_to(cast(a.mask, DType::kBool), scores);
@@ -73,15 +76,16 @@ Value attention(const Attention& operands) {
   Values inputs = {a.query, a.key, a.value, a.mask, a.bias, a.key_lengths};
   std::erase(inputs, Value());
   const auto flag = [](bool value) { return int64_t{value}; };
-  return composite("attention", std::move(inputs),
-                   {{.dtype = a.query.dtype(), .shape = {a.query.dim(0), a.query.dim(1), a.query.dim(2), a.value.dim(3)}}},
-                   {{"has_mask", flag(a.mask != Value())},
-                    {"has_bias", flag(a.bias != Value())},
-                    {"has_key_lengths", flag(a.key_lengths != Value())},
-                    {"scale", a.scale},
-                    {"fill", a.fill},
-                    {"causal", static_cast<int64_t>(a.causal)},
-                    {"zeroes_nan_rows", flag(a.zeroes_nan_rows)}})[0];
+  return composite(
+      "attention", std::move(inputs),
+      {{.dtype = a.query.dtype(), .shape = {a.query.dim(0), a.query.dim(1), a.query.dim(2), a.value.dim(3)}}},
+      {{"has_mask", flag(a.mask != Value())},
+       {"has_bias", flag(a.bias != Value())},
+       {"has_key_lengths", flag(a.key_lengths != Value())},
+       {"scale", a.scale},
+       {"fill", a.fill},
+       {"causal", static_cast<int64_t>(a.causal)},
+       {"zeroes_nan_rows", flag(a.zeroes_nan_rows)}})[0];
 }
 
 Value attention_products(const Attention& operands) {
@@ -99,7 +103,8 @@ Value mask_scores(Value products, const Attention& operands) {
   if (a.key_lengths) scores = where(less(keys, key_limit(a)), scores, hidden);
   if (a.causal == Attention::Causal::kNone) return scores;
   Value last_key = iota_along(module, a.query.dim(2), 2, 4);
-  if (a.causal == Attention::Causal::kLowerRight) last_key = last_key + (key_limit(a) - from_dim(module, a.query.dim(2)));
+  if (a.causal == Attention::Causal::kLowerRight)
+    last_key = last_key + (key_limit(a) - from_dim(module, a.query.dim(2)));
   return where(less_equal(keys, last_key), scores, hidden);
 }
 
@@ -126,7 +131,9 @@ Value rotary(Value x, Value cos, Value sin, bool interleaved) {
   const int64_t pair_axis = interleaved ? -1 : -2;
   paired.insert(paired.end() + pair_axis + 1, 2);
   const Value pairs = widen(reshape(turned, paired));
-  const auto spread = [&](Value table) { return broadcast_to(unsqueeze(cast(table, pairs.dtype()), {pair_axis}), paired); };
+  const auto spread = [&](Value table) {
+    return broadcast_to(unsqueeze(cast(table, pairs.dtype()), {pair_axis}), paired);
+  };
   const Value signs = along_axis(cast(constant(x.module(), Tensor::of<float>({-1, 1})), pairs.dtype()), pair_axis, 2);
   const Value partners = widen(reverse(reshape(turned, paired), pair_axis));
   const Value result = reshape(cast(pairs * spread(cos) + partners * signs * spread(sin), x.dtype()), turned.shape());

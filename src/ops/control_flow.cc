@@ -18,7 +18,8 @@ constexpr int kMaxLoopAttempts = 2 * kMaxRank;
 const HostOperationRegistration kAssert("assert", {.run =
                                                        [](const HostCall& call) {
                                                          if (std::ranges::count(to_integers(call.tensor(0)), 0) > 0) {
-                                                           reject("assertion failed: {}", call.attributes().text("message"));
+                                                           reject("assertion failed: {}",
+                                                                  call.attributes().text("message"));
                                                          }
                                                          return std::vector<Datum>();
                                                        },
@@ -26,7 +27,8 @@ const HostOperationRegistration kAssert("assert", {.run =
 
 const HostOperationRegistration kObserve("observe", {.run =
                                                          [](const HostCall& call) {
-                                                           call.environment.observe(call.attributes().text("name"), call.tensor(0));
+                                                           call.environment.observe(call.attributes().text("name"),
+                                                                                    call.tensor(0));
                                                            return std::vector<Datum>();
                                                          },
                                                      .has_effects = true,
@@ -128,12 +130,14 @@ LoopResults loop(Module& module, Value limit, Value begin, const Values& state,
     Values parameters;
     for (const Type& type : types) parameters.push_back(module.add_parameter(graph, name_sizes(module, type)));
     step = body(iteration, parameters);
-    if (step.state.size() != state.size()) reject("loop state: expected {} values, got {}", state.size(), step.state.size());
+    if (step.state.size() != state.size())
+      reject("loop state: expected {} values, got {}", state.size(), step.state.size());
     bool is_settled = true;
     for (size_t i = 0; i < state.size(); ++i) {
       const std::optional<Type> type = join(types[i], forget_inner_sizes(step.state[i].type(), first_symbol));
       if (!type) {
-        reject("loop state {} starts as {} and becomes {}", i, module.describe(state[i].type()), module.describe(step.state[i].type()));
+        reject("loop state {} starts as {} and becomes {}", i, module.describe(state[i].type()),
+               module.describe(step.state[i].type()));
       }
       is_settled &= *type == types[i];
       types[i] = *type;
@@ -148,7 +152,8 @@ LoopResults loop(Module& module, Value limit, Value begin, const Values& state,
 
   for (const Type& type : types) node.types.push_back(name_sizes(module, type));
   const std::optional<Shape> count = known_dims(node.inputs[0]);
-  const bool runs_to_limit = limit && count && known_scalar(node.inputs[1]) == 1 && known_scalar(node.regions[0].results[0]) == 1;
+  const bool runs_to_limit =
+      limit && count && known_scalar(node.inputs[1]) == 1 && known_scalar(node.regions[0].results[0]) == 1;
   const Dim trips = runs_to_limit ? max(count->front(), 0) : module.new_symbol();
   for (const Value value : step.collected) {
     if (!value.type().is_tensor()) reject("a loop can collect only tensors, got {}", module.describe(value.type()));

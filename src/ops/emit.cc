@@ -86,9 +86,11 @@ Shape to_dims(Value x) {
   if (std::optional<Shape> dims = known_dims(x)) return *std::move(dims);
   if (const std::optional<Tensor> value = constant_value(x)) return to_shape(to_integers(*value));
   const Sizes shape = static_shape(x, "the number of sizes");
-  if (element_count(shape) > kMaxReadSizes) reject("sizes: expected at most {}, got {}", kMaxReadSizes, element_count(shape));
+  if (element_count(shape) > kMaxReadSizes)
+    reject("sizes: expected at most {}, got {}", kMaxReadSizes, element_count(shape));
   Shape symbols;
-  for (int64_t i = element_count(shape); i > 0; --i) symbols.push_back(x.module().new_symbol("", Dim::kLowest, Dim::kHighest));
+  for (int64_t i = element_count(shape); i > 0; --i)
+    symbols.push_back(x.module().new_symbol("", Dim::kLowest, Dim::kHighest));
   if (!symbols.empty()) x.module().add({.op = Op::kReadSizes, .inputs = {x}, .attributes = {{"symbols", symbols}}});
   return symbols;
 }
@@ -121,7 +123,8 @@ Value require_dim(Value x, int axis, const Dim& size, std::string_view subject) 
 Value require_shape(Value x, const Shape& shape, std::string_view subject) {
   if (x.shape() == shape) return x;
   if (x.rank() != std::ssize(shape)) {
-    reject("{}: expected {}, got {}", subject, x.module().describe(Type{x.dtype(), shape}), x.module().describe(x.type()));
+    reject("{}: expected {}, got {}", subject, x.module().describe(Type{x.dtype(), shape}),
+           x.module().describe(x.type()));
   }
   for (int axis = 0; axis < x.rank(); ++axis) {
     x = require_dim(x, axis, shape[axis], format("{}, size of axis {}", subject, axis));

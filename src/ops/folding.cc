@@ -54,7 +54,8 @@ std::optional<Value> fold_constants(Module& module, const Node& node) {
   if (!is_free && !is_small(type.shape)) return std::nullopt;
   std::vector<Tensor> inputs;
   for (const Value input : node.inputs) {
-    const bool is_cheap = is_small(input.shape()) || (input.is(Op::kConstant) && (is_view(node.op) || node.op == Op::kGather));
+    const bool is_cheap =
+        is_small(input.shape()) || (input.is(Op::kConstant) && (is_view(node.op) || node.op == Op::kGather));
     std::optional<Tensor> value = is_cheap ? known_value(input) : std::nullopt;
     if (!value) return std::nullopt;
     inputs.push_back(*std::move(value));
@@ -77,10 +78,14 @@ bool is_identity(const Node& node) {
     case Op::kReshape:
     case Op::kBroadcast:
     case Op::kPad:
-    case Op::kConcat: return true;
-    case Op::kTranspose: return std::ranges::is_sorted(node.attributes.integers("order"));
-    case Op::kSlice: return all_equal(node.attributes.dims("starts"), 0) && all_equal(node.attributes.dims("steps"), 1);
-    default: return false;
+    case Op::kConcat:
+      return true;
+    case Op::kTranspose:
+      return std::ranges::is_sorted(node.attributes.integers("order"));
+    case Op::kSlice:
+      return all_equal(node.attributes.dims("starts"), 0) && all_equal(node.attributes.dims("steps"), 1);
+    default:
+      return false;
   }
 }
 

@@ -8,7 +8,9 @@ namespace camshaft::ops {
 namespace {
 
 Attributes index_attributes(int64_t axis, Indexing indexing) {
-  return {{"axis", axis}, {"out_of_range", static_cast<int64_t>(indexing.out_of_range)}, {"wraps", int64_t{indexing.wraps}}};
+  return {{"axis", axis},
+          {"out_of_range", static_cast<int64_t>(indexing.out_of_range)},
+          {"wraps", int64_t{indexing.wraps}}};
 }
 
 Shape spliced(const Shape& shape, int64_t first, int64_t count, const Shape& replacement) {
@@ -33,9 +35,11 @@ FlatAccess flatten_access(Value data, Value indices, int batch_axes, Indexing in
   Module& module = data.module();
   const int64_t depth = static_size(module, indices.dim(-1), "the length of an index");
   if (batch_axes < 0 || batch_axes >= indices.rank() || batch_axes + depth > data.rank()) {
-    reject("indices {} with {} batch axes do not fit {}", module.describe(indices.type()), batch_axes, module.describe(data.type()));
+    reject("indices {} with {} batch axes do not fit {}", module.describe(indices.type()), batch_axes,
+           module.describe(data.type()));
   }
-  for (int axis = 0; axis < batch_axes; ++axis) indices = require_dim(indices, axis, data.dim(axis), "batch size of the indices");
+  for (int axis = 0; axis < batch_axes; ++axis)
+    indices = require_dim(indices, axis, data.dim(axis), "batch size of the indices");
   const Shape positions(indices.shape().begin(), indices.shape().end() - 1);
   Value flat = full(module, DType::kI64, positions, 0);
   Value is_valid = scalar(module, DType::kBool, 1);
@@ -54,7 +58,8 @@ FlatAccess flatten_access(Value data, Value indices, int batch_axes, Indexing in
   }
   flat = where(is_valid, flat, scalar_like(flat, -1.0));
   if (depth > 1) indexing.wraps = false;
-  const Shape merged = spliced(data.shape(), batch_axes, depth, {product(std::span(data.shape()).subspan(batch_axes, depth))});
+  const Shape merged =
+      spliced(data.shape(), batch_axes, depth, {product(std::span(data.shape()).subspan(batch_axes, depth))});
   Shape index_shape(positions.begin(), positions.begin() + batch_axes);
   index_shape.push_back(product(std::span(positions).subspan(batch_axes)));
   index_shape.resize(merged.size(), 1);
@@ -73,7 +78,8 @@ Value gather_along(Value data, Value indices, int64_t axis, Indexing indexing) {
     if (i == axis || data.dim(i) == 1 || indices.dim(i) == 1) continue;
     indices = require_dim(indices, i, data.dim(i), format("size of axis {} of the indices", i));
   }
-  return emit(data.module(), {.op = Op::kGather, .inputs = {data, indices}, .attributes = index_attributes(axis, indexing)});
+  return emit(data.module(),
+              {.op = Op::kGather, .inputs = {data, indices}, .attributes = index_attributes(axis, indexing)});
 }
 
 Value gather(Value data, Value indices, int64_t axis, Indexing indexing) {
@@ -84,7 +90,8 @@ Value gather(Value data, Value indices, int64_t axis, Indexing indexing) {
   if (known && known->front().is_constant() && indexing.out_of_range == IndexPolicy::kError) {
     const int64_t index = known->front().value();
     const Dim start = index < 0 && indexing.wraps ? data.dim(axis) + index : index;
-    if (index > -Module::kMaxSize && index < Module::kMaxSize && start.upper() >= 0 && start.lower() < data.dim(axis).upper()) {
+    if (index > -Module::kMaxSize && index < Module::kMaxSize && start.upper() >= 0 &&
+        start.lower() < data.dim(axis).upper()) {
       return reshape(slice(data, axis, start, 1), result);
     }
   }
@@ -97,7 +104,8 @@ Value gather_nd(Value data, Value indices, int batch_axes, Indexing indexing) {
   return reshape(gather_along(access.data, access.indices, batch_axes, access.indexing), access.shape);
 }
 
-Value scatter_along(Value data, Value indices, Value updates, int64_t axis, std::optional<Fn> combine, Indexing indexing) {
+Value scatter_along(Value data, Value indices, Value updates, int64_t axis, std::optional<Fn> combine,
+                    Indexing indexing) {
   axis = normalize_axis(axis, data.rank());
   updates = require_shape(updates, spliced(data.shape(), axis, 1, {updates.dim(axis)}), "updates");
   Attributes attributes = index_attributes(axis, indexing);
@@ -110,7 +118,8 @@ Value scatter_along(Value data, Value indices, Value updates, int64_t axis, std:
 
 Value scatter_nd(Value data, Value indices, Value updates, std::optional<Fn> combine, Indexing indexing) {
   const FlatAccess access = flatten_access(data, indices, 0, indexing);
-  updates = reshape(require_shape(updates, access.shape, "updates"), spliced(access.data.shape(), 0, 1, {access.indices.dim(0)}));
+  updates = reshape(require_shape(updates, access.shape, "updates"),
+                    spliced(access.data.shape(), 0, 1, {access.indices.dim(0)}));
   return reshape(scatter_along(access.data, access.indices, updates, 0, combine, access.indexing), data.shape());
 }
 

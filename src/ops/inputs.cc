@@ -34,7 +34,8 @@ void require_fit(const TensorInfo& info, const ShapeRange& range) {
     const bool fits = std::ranges::equal(shape, *sizes, [](int64_t declared, int64_t size) {
       return size >= 0 && size <= Module::kMaxSize && (declared == TensorInfo::kDynamic || declared == size);
     });
-    if (!fits) reject("shape given for input '{}': expected {}, got {}", info.name, describe_type(info), to_string(*sizes));
+    if (!fits)
+      reject("shape given for input '{}': expected {}, got {}", info.name, describe_type(info), to_string(*sizes));
   }
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (range.min[axis] <= range.opt[axis] && range.opt[axis] <= range.max[axis]) continue;
@@ -54,7 +55,8 @@ class InputDeclarer {
       complete(info);
       if (info.dtype && (info.shape || info.kind != Datum::Kind::kTensor || assumption_of(info) != nullptr)) continue;
       missing.facts[info.name] = Fact::kTypeAndRank;
-      missing.reason = format("the model does not declare the {} of input '{}'", info.dtype ? "rank" : "type", info.name);
+      missing.reason =
+          format("the model does not declare the {} of input '{}'", info.dtype ? "rank" : "type", info.name);
     }
     if (!missing.facts.empty()) throw missing;
     for (const TensorInfo& info : inputs) narrow_ranges(info);
@@ -96,7 +98,8 @@ class InputDeclarer {
     const Tensor& tensor = example.items.empty() ? example.tensor : example.items.back().tensor;
     if (!tensor) return;
     if (!info.dtype) info.dtype = tensor.dtype();
-    const bool has_one_rank = std::ranges::all_of(example.items, [&](const Datum& item) { return item.tensor.rank() == tensor.rank(); });
+    const bool has_one_rank =
+        std::ranges::all_of(example.items, [&](const Datum& item) { return item.tensor.rank() == tensor.rank(); });
     if (!info.shape && has_one_rank) info.shape = Sizes(tensor.rank(), TensorInfo::kDynamic);
     if (example.kind != Datum::Kind::kTensor) return;
     const bool fits = std::ranges::equal(*info.shape, tensor.shape(), [](int64_t declared, int64_t size) {
@@ -142,13 +145,15 @@ class InputDeclarer {
     const std::string key = axis_key(info, axis);
     AxisRange& range = ranges_.at(key);
     if (!range.dim) {
-      range.dim = range.lower == range.upper ? range.lower : module_.new_symbol(key, range.lower, range.upper, range.hint);
+      range.dim =
+          range.lower == range.upper ? range.lower : module_.new_symbol(key, range.lower, range.upper, range.hint);
     }
     return *range.dim;
   }
 
   Value add(TensorInfo info) {
-    Type type{.dtype = *info.dtype, .kind = info.kind, .is_optional = info.is_optional, .is_ranked = info.shape.has_value()};
+    Type type{
+        .dtype = *info.dtype, .kind = info.kind, .is_optional = info.is_optional, .is_ranked = info.shape.has_value()};
     if (info.shape && info.shape->size() > kMaxRank) {
       reject("rank of input '{}': expected at most {}, got {}", info.name, kMaxRank, info.shape->size());
     }
@@ -215,7 +220,8 @@ class Dependencies {
   }
 
   [[noreturn]] static void fail_not_static(std::string_view what) {
-    fail(Code::kUnimplemented, "{} must follow from constants and the model's inputs, but is computed during the run", what);
+    fail(Code::kUnimplemented, "{} must follow from constants and the model's inputs, but is computed during the run",
+         what);
   }
 
  private:
@@ -251,7 +257,8 @@ Tensor static_value(Value x, std::string_view what) {
   for (const Node* node : dependencies.resolve(what)) {
     std::vector<Tensor> inputs;
     for (const Value input : node->inputs) inputs.push_back(values.at(&input.node()));
-    values[node] = node->op == Op::kConstant ? node->attributes.tensor("value") : reference::evaluate(*node, inputs, {});
+    values[node] =
+        node->op == Op::kConstant ? node->attributes.tensor("value") : reference::evaluate(*node, inputs, {});
   }
   const Tensor& value = values.at(&x.node());
   // A constant may lie unaligned in a mapped file.

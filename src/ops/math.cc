@@ -71,7 +71,8 @@ Sizes normalize_axes(const Sizes& axes, int rank) {
   Sizes normalized;
   for (const int64_t axis : axes) normalized.push_back(normalize_axis(axis, rank));
   std::ranges::sort(normalized);
-  if (std::ranges::adjacent_find(normalized) != normalized.end()) reject("axes {} name one axis twice", to_string(axes));
+  if (std::ranges::adjacent_find(normalized) != normalized.end())
+    reject("axes {} name one axis twice", to_string(axes));
   return normalized;
 }
 
@@ -90,7 +91,9 @@ Value reduce(Fn fn, Value x, const Sizes& axes, bool keep_dims) {
 Value reduce_mean(Value x, const Sizes& axes, bool keep_dims) {
   Dim count = 1;
   for (const int64_t axis : normalize_axes(axes, x.rank())) count = count * x.dim(axis);
-  const Value wide = is_signed_integer(x.dtype()) || (is_integer(x.dtype()) && x.dtype() != DType::kU64) ? cast(x, DType::kI64) : widen(x);
+  const Value wide = is_signed_integer(x.dtype()) || (is_integer(x.dtype()) && x.dtype() != DType::kU64)
+                         ? cast(x, DType::kI64)
+                         : widen(x);
   const Value sum = reduce_sum(wide, axes, kKeepDims);
   return drop_axes(cast(sum / scalar_like(sum, count), x.dtype()), axes, keep_dims);
 }
@@ -139,7 +142,8 @@ Ranked top_k(Value x, const Dim& k, int64_t axis, bool largest) {
   require(x.module(), k, Relation::kAtMost, x.dim(axis), "k");
   const Value rows = move_axis(x, axis, -1);
   const Value order = emit(
-      x.module(), {.op = Op::kSort, .inputs = {rows}, .attributes = {{"descending", int64_t{largest}}}, .types = {{.shape = {k}}}});
+      x.module(),
+      {.op = Op::kSort, .inputs = {rows}, .attributes = {{"descending", int64_t{largest}}}, .types = {{.shape = {k}}}});
   return {.values = move_axis(gather_along(rows, order, -1), -1, axis), .indices = move_axis(order, -1, axis)};
 }
 

@@ -13,7 +13,8 @@ namespace {
 constexpr int64_t kFar = 2 * Module::kMaxSize;
 
 Value with_shape(Op op, Value x, Shape shape, Attributes attributes = {}) {
-  return emit(x.module(), {.op = op, .inputs = {x}, .attributes = std::move(attributes), .types = {{.shape = std::move(shape)}}});
+  return emit(x.module(),
+              {.op = op, .inputs = {x}, .attributes = std::move(attributes), .types = {{.shape = std::move(shape)}}});
 }
 
 void require_sizes(Module& module, const Shape& shape) {
@@ -37,7 +38,8 @@ Value unchecked_slice(Value x, int64_t axis, const Dim& start, const Dim& size, 
 }
 
 Dim from_start(const Dim& bound, const Dim& size) {
-  if (bound.is_constant() && (bound.value() >= kFar || bound.value() <= -kFar)) return bound.value() > 0 ? size : Dim(-1);
+  if (bound.is_constant() && (bound.value() >= kFar || bound.value() <= -kFar))
+    return bound.value() > 0 ? size : Dim(-1);
   const Dim near = bound.lower() == Dim::kLowest ? clamp(bound, -kFar, kFar) : bound;
   return near + is_less(near, 0) * size;
 }
@@ -51,7 +53,8 @@ Value reshape(Value x, Shape shape) {
   const Dim count = product(x.shape());
   if (product(shape) != count) {
     require(x.module(), product(shape), Relation::kEqual, count,
-            format("elements after reshaping {} to {}", x.module().describe(x.type()), x.module().describe(Type{x.dtype(), shape})));
+            format("elements after reshaping {} to {}", x.module().describe(x.type()),
+                   x.module().describe(Type{x.dtype(), shape})));
   }
   return with_shape(Op::kReshape, x, std::move(shape));
 }
@@ -89,7 +92,8 @@ Value flatten_to_matrix(Value x, int axis) {
 
 Value unsqueeze(Value x, const Sizes& axes) {
   Shape shape = x.shape();
-  for (const int64_t axis : normalize_axes(axes, x.rank() + static_cast<int>(axes.size()))) shape.insert(shape.begin() + axis, 1);
+  for (const int64_t axis : normalize_axes(axes, x.rank() + static_cast<int>(axes.size())))
+    shape.insert(shape.begin() + axis, 1);
   return with_shape(Op::kReshape, x, std::move(shape));
 }
 
@@ -97,7 +101,8 @@ Value squeeze(Value x, const Sizes& axes) {
   Shape shape = x.shape();
   const Sizes sorted = normalize_axes(axes, x.rank());
   for (auto axis = sorted.rbegin(); axis != sorted.rend(); ++axis) {
-    if (shape[*axis] != 1) require(x.module(), shape[*axis], Relation::kEqual, 1, format("size of squeezed axis {}", *axis));
+    if (shape[*axis] != 1)
+      require(x.module(), shape[*axis], Relation::kEqual, 1, format("size of squeezed axis {}", *axis));
     shape.erase(shape.begin() + *axis);
   }
   return with_shape(Op::kReshape, x, std::move(shape));
@@ -271,7 +276,8 @@ Value pad(Value x, const Shape& before, const Shape& after, PadMode mode, Value 
   }
   if (mode == PadMode::kConstant) {
     fill = fill ? reshape(fill, {}) : constant(module, Tensor(x.dtype(), {}));
-    x = emit(module, {.op = Op::kPad, .inputs = {x, fill}, .attributes = {{"before", added_before}, {"after", added_after}}});
+    x = emit(module,
+             {.op = Op::kPad, .inputs = {x, fill}, .attributes = {{"before", added_before}, {"after", added_after}}});
   }
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim cropped = added_before[axis] - before[axis];

@@ -51,7 +51,8 @@ Value layer_norm(Value x, const Sizes& axes, Value scale, Value bias, double eps
 
 Value rms_norm(Value x, const Sizes& axes, Value scale, double epsilon) {
   const Value wide = widen(x);
-  return scale_and_shift(wide * (1.0 / sqrt(reduce_mean(wide * wide, axes, kKeepDims) + epsilon)), scale, {}, x.dtype());
+  return scale_and_shift(wide * (1.0 / sqrt(reduce_mean(wide * wide, axes, kKeepDims) + epsilon)), scale, {},
+                         x.dtype());
 }
 
 Value group_norm(Value x, int64_t channel_axis, int64_t groups, Value scale, Value bias, double epsilon) {
@@ -62,7 +63,8 @@ Value group_norm(Value x, int64_t channel_axis, int64_t groups, Value scale, Val
   grouped.insert(grouped.begin() + axis, groups);
   Sizes axes = all_axes(x.rank() + 1);
   std::erase_if(axes, [&](int64_t other) { return other == 0 || other == axis; });
-  return scale_and_shift(reshape(standardize(reshape(x, grouped), axes, epsilon).normalized, x.shape()), scale, bias, x.dtype());
+  return scale_and_shift(reshape(standardize(reshape(x, grouped), axes, epsilon).normalized, x.shape()), scale, bias,
+                         x.dtype());
 }
 
 Value batch_norm(Value x, int64_t channel_axis, Value scale, Value bias, Value mean, Value variance, double epsilon) {
@@ -77,7 +79,8 @@ Value local_response_norm(Value x, int64_t channel_axis, int64_t before, int64_t
                           double beta) {
   const Value rows = move_axis(widen(x), channel_axis, -1);
   const Value squares = unsqueeze(flatten_to_matrix(rows * rows, rows.rank() - 1), {2});
-  const Value sums = reshape(pool(Fn::kAdd, squares, {before + after + 1}, {.before = {before}, .after = {after}}), rows.shape());
+  const Value sums =
+      reshape(pool(Fn::kAdd, squares, {before + after + 1}, {.before = {before}, .after = {after}}), rows.shape());
   return move_axis(cast(rows / pow(bias + alpha * sums, scalar_like(rows, beta)), x.dtype()), -1, channel_axis);
 }
 

@@ -21,11 +21,14 @@ bool can_hold_sizes(const Type& type) {
 /// Sizes are taken to fit 32 bits where a model stores them so. Values read from data are not.
 bool fits(Module& module, const Dim& dim, DType dtype) {
   if (dtype == DType::kI64) return true;
-  if (static_cast<double>(dim.lower()) >= lowest_finite(dtype) && static_cast<double>(dim.upper()) <= highest_finite(dtype)) {
+  if (static_cast<double>(dim.lower()) >= lowest_finite(dtype) &&
+      static_cast<double>(dim.upper()) <= highest_finite(dtype)) {
     return true;
   }
-  return dtype == DType::kI32 && !dim.is_constant() && std::abs(static_cast<double>(dim.hint())) < highest_finite(dtype) / 2 &&
-         std::ranges::none_of(dim.symbols(), [&](int id) { return module.symbols()[id].definer->op == Op::kReadSizes; });
+  return dtype == DType::kI32 && !dim.is_constant() &&
+         std::abs(static_cast<double>(dim.hint())) < highest_finite(dtype) / 2 &&
+         std::ranges::none_of(
+             dim.symbols(), [&](int id) { return module.symbols()[id].definer->op == Op::kReadSizes; });
 }
 
 Dim truncating_div(const Dim& a, const Dim& b) {
@@ -37,26 +40,46 @@ Dim truncating_div(const Dim& a, const Dim& b) {
 std::optional<Dim> apply(Fn fn, const Dim& a, const Dim& b, const Dim& c) {
   const bool are_flags = std::min(a.lower(), b.lower()) >= 0 && std::max(a.upper(), b.upper()) <= 1;
   switch (fn) {
-    case Fn::kAdd: return a + b;
-    case Fn::kSub: return a - b;
-    case Fn::kMul: return a * b;
-    case Fn::kDiv: return truncating_div(a, b);
-    case Fn::kRem: return a - truncating_div(a, b) * b;
-    case Fn::kFloorDiv: return floor_div(a, b);
-    case Fn::kMod: return mod(a, b);
-    case Fn::kMin: return min(a, b);
-    case Fn::kMax: return max(a, b);
-    case Fn::kNeg: return -a;
-    case Fn::kAbs: return max(a, -a);
-    case Fn::kSign: return clamp(a, -1, 1);
-    case Fn::kEqual: return clamp(is_equal(a, b), 0, 1);
-    case Fn::kLess: return is_less(a, b);
-    case Fn::kLessEqual: return 1 - is_less(b, a);
-    case Fn::kSelect: return select(a, b, c);
-    case Fn::kAnd: return are_flags ? std::optional(min(a, b)) : std::nullopt;
-    case Fn::kOr: return are_flags ? std::optional(max(a, b)) : std::nullopt;
-    case Fn::kXor: return are_flags ? std::optional(b == 1 ? 1 - a : clamp(max(a - b, b - a), 0, 1)) : std::nullopt;
-    default: return std::nullopt;
+    case Fn::kAdd:
+      return a + b;
+    case Fn::kSub:
+      return a - b;
+    case Fn::kMul:
+      return a * b;
+    case Fn::kDiv:
+      return truncating_div(a, b);
+    case Fn::kRem:
+      return a - truncating_div(a, b) * b;
+    case Fn::kFloorDiv:
+      return floor_div(a, b);
+    case Fn::kMod:
+      return mod(a, b);
+    case Fn::kMin:
+      return min(a, b);
+    case Fn::kMax:
+      return max(a, b);
+    case Fn::kNeg:
+      return -a;
+    case Fn::kAbs:
+      return max(a, -a);
+    case Fn::kSign:
+      return clamp(a, -1, 1);
+    case Fn::kEqual:
+      return clamp(is_equal(a, b), 0, 1);
+    case Fn::kLess:
+      return is_less(a, b);
+    case Fn::kLessEqual:
+      return 1 - is_less(b, a);
+    case Fn::kSelect:
+      return select(a, b, c);
+    case Fn::kAnd:
+      return are_flags ? std::optional(min(a, b)) : std::nullopt;
+    case Fn::kOr:
+      return are_flags ? std::optional(max(a, b)) : std::nullopt;
+    case Fn::kXor:
+      return are_flags ? std::optional(b == 1 ? 1 - a : clamp(max(a - b, b - a), 0, 1)) : std::nullopt;
+    default:
+      return std::nullopt;
   }
 }
 
@@ -65,7 +88,8 @@ std::optional<Shape> fold_elementwise(const Node& node, const std::vector<Shape>
   for (size_t i = 0; i < inputs[0].size(); ++i) {
     const Dim& a = inputs[0][i];
     std::optional<Dim> value = node.types[0].dtype == DType::kBool ? clamp(max(a, -a), 0, 1) : a;
-    if (node.op == Op::kElementwise) value = apply(node.fn, a, inputs[std::min<size_t>(1, inputs.size() - 1)][i], inputs.back()[i]);
+    if (node.op == Op::kElementwise)
+      value = apply(node.fn, a, inputs[std::min<size_t>(1, inputs.size() - 1)][i], inputs.back()[i]);
     if (!value) return std::nullopt;
     result.push_back(*value);
   }
@@ -100,7 +124,8 @@ std::optional<Shape> fold_movement(const Node& node, const std::vector<Shape>& i
   for_each_dim(on_positions, [&](const Dim& dim) { is_static &= dim.is_constant(); });
   if (!is_static) return std::nullopt;
   Shape result;
-  for (const int64_t position : to_integers(reference::evaluate(on_positions, operands, {}))) result.push_back(table[position]);
+  for (const int64_t position : to_integers(reference::evaluate(on_positions, operands, {})))
+    result.push_back(table[position]);
   return result;
 }
 
@@ -141,7 +166,8 @@ std::optional<Value> fold_sizes(Module& module, const Node& node) {
     // An overflow or a bad index is left to the run, where integers wrap and indices are reported.
     return std::nullopt;
   }
-  if (!values || !std::ranges::all_of(*values, [&](const Dim& dim) { return fits(module, dim, node.types[0].dtype); })) {
+  if (!values ||
+      !std::ranges::all_of(*values, [&](const Dim& dim) { return fits(module, dim, node.types[0].dtype); })) {
     return std::nullopt;
   }
   return sizes_tensor(module, node.types[0], *values);

@@ -38,7 +38,9 @@ ResolvedWindow with_defaults(Value x, const Sizes& kernel, const Window& window)
   return resolved;
 }
 
-int64_t span_of(const ResolvedWindow& window, size_t axis) { return 1 + (window.kernel[axis] - 1) * window.dilations[axis]; }
+int64_t span_of(const ResolvedWindow& window, size_t axis) {
+  return 1 + (window.kernel[axis] - 1) * window.dilations[axis];
+}
 
 /// Spatial axes `first` to `last` - 1 alone, with trivial ones in front to make at least two.
 ResolvedWindow part_of(const ResolvedWindow& window, size_t first, size_t last) {
@@ -47,11 +49,15 @@ ResolvedWindow part_of(const ResolvedWindow& window, size_t first, size_t last) 
     if (part.size() < 2) part.insert(part.begin(), 2 - part.size(), trivial);
     return part;
   };
-  return {cut(window.kernel, 1), cut(window.strides, 1), cut(window.dilations, 1), cut(window.before, 0), {}, cut(window.output, 1)};
+  return {cut(window.kernel, 1), cut(window.strides, 1), cut(window.dilations, 1), cut(window.before, 0), {},
+          cut(window.output, 1)};
 }
 
 Attributes attributes_of(const ResolvedWindow& window) {
-  return {{"strides", window.strides}, {"dilations", window.dilations}, {"padding", window.before}, {"output", window.output}};
+  return {{"strides", window.strides},
+          {"dilations", window.dilations},
+          {"padding", window.before},
+          {"output", window.output}};
 }
 
 Shape result_shape(Value x, const Shape& output, const Dim& channels) {
@@ -66,13 +72,16 @@ Value pad_to_reach(Value x, const ResolvedWindow& window, size_t axis, Value fil
   Shape before(x.rank(), 0);
   Shape after(x.rank(), 0);
   before[axis + 1] = window.before[axis];
-  after[axis + 1] = max((window.output[axis] - 1) * window.strides[axis] + span_of(window, axis) - window.before[axis] - x.shape()[axis + 1], 0);
+  after[axis + 1] = max((window.output[axis] - 1) * window.strides[axis] + span_of(window, axis) - window.before[axis] -
+                            x.shape()[axis + 1],
+                        0);
   return pad(x, before, after, PadMode::kConstant, fill);
 }
 
 bool is_pointwise(Value x, const ResolvedWindow& window) {
   for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
-    if (window.kernel[axis] != 1 || window.strides[axis] != 1 || window.before[axis] != 0 || window.output[axis] != x.shape()[axis + 1]) {
+    if (window.kernel[axis] != 1 || window.strides[axis] != 1 || window.before[axis] != 0 ||
+        window.output[axis] != x.shape()[axis + 1]) {
       return false;
     }
   }
@@ -97,7 +106,8 @@ Value correlate(Value x, Value weights, const ResolvedWindow& window, int64_t gr
   planes[0] = x.dim(0) * window.output[0];
   Value sum;
   for (int64_t tap = 0; tap < window.kernel[0]; ++tap) {
-    const Value input = reshape(slice(padded, 1, tap * window.dilations[0], window.output[0], window.strides[0]), planes);
+    const Value input =
+        reshape(slice(padded, 1, tap * window.dilations[0], window.output[0], window.strides[0]), planes);
     const Value part = correlate(input, squeeze(slice(weights, 1, tap, 1), {1}), part_of(window, 1, axes), groups);
     sum = sum ? sum + part : part;
   }
@@ -114,10 +124,11 @@ Value fold_windows(Fn fn, Value x, const ResolvedWindow& window) {
     attributes.set("kernel", part.kernel);
     Shape shape = x.shape();
     const std::span<const Dim> sizes = shape;
-    const Value input = reshape(x, {product(sizes.first(first + 1)), last - first == 2 ? sizes[first + 1] : 1, sizes[last],
-                                    product(sizes.subspan(last + 1))});
+    const Value input = reshape(x, {product(sizes.first(first + 1)), last - first == 2 ? sizes[first + 1] : 1,
+                                    sizes[last], product(sizes.subspan(last + 1))});
     std::copy(window.output.begin() + first, window.output.begin() + last, shape.begin() + first + 1);
-    x = reshape(emit(x.module(), {.op = Op::kWindow, .fn = fn, .inputs = {input}, .attributes = std::move(attributes)}), shape);
+    x = reshape(emit(x.module(), {.op = Op::kWindow, .fn = fn, .inputs = {input}, .attributes = std::move(attributes)}),
+                shape);
     last = first;
   }
   return x;
@@ -127,7 +138,8 @@ Value add_bias(Value x, Value bias) { return bias ? x + require_shape(bias, {x.d
 
 Sizes kernel_of(Value x, Value weights, int64_t groups) {
   const Sizes shape = static_shape(weights, "the shape of its weights");
-  if (weights.rank() != x.rank() || x.rank() < 2) reject("rank of the weights: expected {}, got {}", x.rank(), weights.rank());
+  if (weights.rank() != x.rank() || x.rank() < 2)
+    reject("rank of the weights: expected {}, got {}", x.rank(), weights.rank());
   if (groups < 1 || shape[0] % groups != 0) reject("{} channels cannot be split into {} groups", shape[0], groups);
   return {shape.begin() + 1, shape.end() - 1};
 }
@@ -160,7 +172,8 @@ Phase phase_of(Value weights, const ResolvedWindow& whole, const Sizes& skipped,
 }
 
 /// [N, positions..., groups, phases, maps per group].
-Value correlate_phases(Value x, const std::vector<Phase>& phases, const Shape& positions, int64_t groups, const Dim& maps) {
+Value correlate_phases(Value x, const std::vector<Phase>& phases, const Shape& positions, int64_t groups,
+                       const Dim& maps) {
   const auto run = [&](std::span<const Phase> alike) {
     Shape shape = result_shape(x, positions, groups);
     shape.insert(shape.end(), {std::ssize(alike), maps});
@@ -172,7 +185,8 @@ Value correlate_phases(Value x, const std::vector<Phase>& phases, const Shape& p
     return reshape(correlate(x, reshape(stack(parts, 1), filters), alike[0].window, groups), shape);
   };
   const bool are_alike = std::ranges::all_of(phases, [&](const Phase& phase) {
-    return phase.weights && phase.window.kernel == phases[0].window.kernel && phase.window.before == phases[0].window.before;
+    return phase.weights && phase.window.kernel == phases[0].window.kernel &&
+           phase.window.before == phases[0].window.before;
   });
   if (are_alike) return run(phases);
   Values results;
@@ -192,7 +206,8 @@ ResolvedWindow resolve_window(Value x, const Sizes& kernel, const Window& window
     if (window.padding == Window::Padding::kExplicit) {
       const Dim room = size + before + resolved.after[axis] - span_of(resolved, axis);
       output = (window.rounding == Window::Rounding::kDown ? floor_div(room, stride) : ceil_div(room, stride)) + 1;
-      if (window.rounding == Window::Rounding::kUpWithinInput) output = output - is_less(size + before - 1, (output - 1) * stride);
+      if (window.rounding == Window::Rounding::kUpWithinInput)
+        output = output - is_less(size + before - 1, (output - 1) * stride);
       require(x.module(), output, Relation::kAtLeast, 0, format("windows that fit along spatial axis {}", axis));
     } else {
       const Dim total = max((output - 1) * stride + span_of(resolved, axis) - size, 0);
@@ -230,7 +245,8 @@ Value conv_transpose(Value x, Value weights, Value bias, const Window& window, c
   const Dim maps = weights.dim(-1);
   weights = swap_axes(reshape(weights, grouped), 1, -1);
   std::vector<Phase> phases;
-  for (int64_t number = 0; number < element_count(whole.strides); ++number) phases.push_back(phase_of(weights, whole, skipped, number));
+  for (int64_t number = 0; number < element_count(whole.strides); ++number)
+    phases.push_back(phase_of(weights, whole, skipped, number));
   Value y = correlate_phases(x, phases, whole.output, groups, maps);
   if (bias) y = y + reshape(require_shape(bias, {maps * groups}, "bias"), {groups, 1, maps});
 
@@ -268,7 +284,8 @@ Value average_pool(Value x, const Sizes& kernel, const Window& window, bool coun
   bool is_uniform = window.rounding == Window::Rounding::kDown;
   for (size_t axis = 0; axis < kernel.size(); ++axis) {
     cells[axis + 1] = x.shape()[axis + 1];
-    if (counts_padding) cells[axis + 1] = std::exchange(counted.before[axis], 0) + cells[axis + 1] + counted.after[axis];
+    if (counts_padding)
+      cells[axis + 1] = std::exchange(counted.before[axis], 0) + cells[axis + 1] + counted.after[axis];
     else is_uniform &= counted.before[axis] == 0 && counted.after[axis] == 0;
   }
   const Value count = is_uniform ? scalar_like(sum, Dim(element_count(kernel)))
@@ -283,7 +300,8 @@ Value window_patches(Value x, const Sizes& kernel, const Window& window, Value f
   shape.push_back(x.dim(-1));
   for (int64_t axis = 0; axis < axes; ++axis) x = pad_to_reach(x, resolved, axis, fill);
   for (int64_t axis = axes; axis-- > 0;) {
-    const Value starts = iota_along(x.module(), resolved.output[axis], 0, 2) * static_cast<double>(resolved.strides[axis]);
+    const Value starts =
+        iota_along(x.module(), resolved.output[axis], 0, 2) * static_cast<double>(resolved.strides[axis]);
     const Value taps = iota(x.module(), kernel[axis]) * static_cast<double>(resolved.dilations[axis]);
     x = gather(x, starts + taps, axis + 1);
   }

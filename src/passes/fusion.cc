@@ -16,7 +16,9 @@ bool is_store(const Instruction& instruction) { return instruction.kind == Instr
 
 template <class IsDead>
 void drop_stores(Loop& loop, IsDead is_dead) {
-  const auto is_dropped = [&](const Instruction& instruction) { return is_store(instruction) && is_dead(instruction.access.buffer); };
+  const auto is_dropped = [&](const Instruction& instruction) {
+    return is_store(instruction) && is_dead(instruction.access.buffer);
+  };
   if (std::ranges::none_of(loop.code, is_dropped)) return;
   // Operands are positions, so a store makes way for something unused, which normalizing then prunes.
   std::ranges::replace_if(loop.code, is_dropped, Instruction{.kind = Instruction::Kind::kLiteral});
@@ -64,7 +66,8 @@ class Fuser {
 
   bool is_read_between(int producer, int consumer) {
     for (const BufferId buffer : steps_[producer].writes()) {
-      if (std::ranges::any_of(readers_[buffer], [&](int reader) { return home_of(reader) > producer && home_of(reader) < consumer; })) {
+      if (std::ranges::any_of(readers_[buffer],
+                              [&](int reader) { return home_of(reader) > producer && home_of(reader) < consumer; })) {
         return true;
       }
     }
@@ -76,15 +79,18 @@ class Fuser {
     std::vector<int> producers;
     std::vector<int> partial_writers;
     for (const BufferId buffer : steps_[consumer].reads()) {
-      for (const int writer : writers_[buffer]) (writers_[buffer].size() == 1 ? producers : partial_writers).push_back(home_of(writer));
+      for (const int writer : writers_[buffer])
+        (writers_[buffer].size() == 1 ? producers : partial_writers).push_back(home_of(writer));
     }
     std::ranges::sort(producers, std::greater());
     producers.erase(std::ranges::unique(producers).begin(), producers.end());
     for (const int producer : producers) {
-      if (steps_[producer].loop.code.empty() || steps_[producer].is_alias_copy || std::ranges::count(partial_writers, producer) > 0) {
+      if (steps_[producer].loop.code.empty() || steps_[producer].is_alias_copy ||
+          std::ranges::count(partial_writers, producer) > 0) {
         continue;
       }
-      // The joint step runs where the producer did if all else that it reads is ready by then, else where the consumer did.
+      // The joint step runs where the producer did if all else that it reads is ready by then, else where the consumer
+      // did.
       const bool can_hoist = producer == producers.front() &&
                              std::ranges::all_of(partial_writers, [&](int writer) { return writer < producer; });
       if (!can_hoist && is_read_between(producer, consumer)) continue;

@@ -48,7 +48,8 @@ class Nest {
     Sizes kept;
     for (size_t axis = 0; axis < rank(); ++axis) {
       bool can_merge = axis + 1 < rank() && is_inner[axis] == is_inner[axis + 1];
-      for_each_strides([&](const Shape& strides) { can_merge = can_merge && strides[axis] == strides[axis + 1] * sizes[axis + 1]; });
+      for_each_strides(
+          [&](const Shape& strides) { can_merge = can_merge && strides[axis] == strides[axis + 1] * sizes[axis + 1]; });
       kept.push_back(can_merge ? -1 : static_cast<int64_t>(axis));
     }
     for (size_t axis = 0; axis < rank(); ++axis) {
@@ -95,7 +96,9 @@ class Nest {
     return true;
   }
 
-  size_t moving_axes(size_t instruction) const { return rank() - std::ranges::count(code[instruction].access.strides, Dim(0)); }
+  size_t moving_axes(size_t instruction) const {
+    return rank() - std::ranges::count(code[instruction].access.strides, Dim(0));
+  }
 
   Shape sizes;
   std::vector<bool> is_inner;
@@ -111,8 +114,9 @@ class Nest {
 };
 
 bool is_same(const Instruction& a, const Instruction& b) {
-  return a.kind == b.kind && a.kind != Kind::kGather && a.dtype == b.dtype && a.fn == b.fn && a.operands == b.operands &&
-         a.integer == b.integer && std::bit_cast<uint64_t>(a.real) == std::bit_cast<uint64_t>(b.real) && a.access == b.access;
+  return a.kind == b.kind && a.kind != Kind::kGather && a.dtype == b.dtype && a.fn == b.fn &&
+         a.operands == b.operands && a.integer == b.integer &&
+         std::bit_cast<uint64_t>(a.real) == std::bit_cast<uint64_t>(b.real) && a.access == b.access;
 }
 
 void renumber(Instruction& instruction, const std::vector<int>& positions) {
@@ -163,7 +167,8 @@ void mark_per_row(Loop& loop) {
       const Shape& strides = instruction.access.strides;
       is_per_row = is_per_row && std::count(strides.end() - loop.inner_axes, strides.end(), Dim(0)) == loop.inner_axes;
     }
-    for (const int operand : instruction.operands) is_per_row = is_per_row && (operand < 0 || loop.code[operand].is_per_row);
+    for (const int operand : instruction.operands)
+      is_per_row = is_per_row && (operand < 0 || loop.code[operand].is_per_row);
     instruction.is_per_row = is_per_row || instruction.kind == Kind::kReduce;
   }
 }
@@ -207,14 +212,16 @@ bool align(Nest& producer, size_t store, Nest& consumer, size_t load) {
   const size_t stored = producer.moving_axes(store);
   if (consumer.moving_axes(load) == consumer.rank() && !consumer.has(Kind::kReduce)) {
     // Arithmetic on the results of a reduction is done once for each row.
-    for (size_t axis = stored; axis < producer.rank(); ++axis) consumer.insert_axis(consumer.rank(), producer.sizes[axis], false);
+    for (size_t axis = stored; axis < producer.rank(); ++axis)
+      consumer.insert_axis(consumer.rank(), producer.sizes[axis], false);
   }
   const std::optional<Shape> refined = common_refinement(producer.sizes, consumer.sizes);
   if (!refined) return false;
   producer.split_axes(*refined);
   consumer.split_axes(*refined);
   if (!consumer.has(Kind::kReduce)) return true;
-  if (producer.has(Kind::kResult) || (producer.has(Kind::kReduce) && producer.is_inner != consumer.is_inner)) return false;
+  if (producer.has(Kind::kResult) || (producer.has(Kind::kReduce) && producer.is_inner != consumer.is_inner))
+    return false;
   producer.is_inner = consumer.is_inner;
   return true;
 }

@@ -34,7 +34,8 @@ View matmul_step(StepBuilder& steps, const Node& node, View a, View b) {
   }
   Shape shape = a.shape;
   shape.back() = b.shape.back();
-  const View result = steps.add_with_epilogue({.kind = Step::Kind::kMatMul, .node = &node, .inputs = {a, b}}, node.types[0].dtype, shape);
+  const View result = steps.add_with_epilogue({.kind = Step::Kind::kMatMul, .node = &node, .inputs = {a, b}},
+                                              node.types[0].dtype, shape);
   return dense_view(result.buffer, node.types[0].shape);
 }
 
@@ -44,7 +45,9 @@ View reduce_product(StepBuilder& steps, const Node& node, const std::vector<View
   Loop loop{.sizes = factors[0].shape, .inner_axes = inner_axes};
   int value = steps.load(loop, factors[0]);
   if (factors.size() == 2) {
-    value = StepBuilder::append(loop, {.kind = Kind::kApply, .dtype = dtype, .fn = Fn::kMul, .operands = {value, steps.load(loop, factors[1]), -1}});
+    value = StepBuilder::append(
+        loop,
+        {.kind = Kind::kApply, .dtype = dtype, .fn = Fn::kMul, .operands = {value, steps.load(loop, factors[1]), -1}});
   }
   value = StepBuilder::append(loop, {.kind = Kind::kReduce, .dtype = dtype, .fn = fn, .operands = {value, -1, -1}});
   View target = steps.allocate(dtype, Shape(loop.sizes.begin(), loop.sizes.end() - inner_axes));
@@ -73,7 +76,8 @@ View windows_of(StepBuilder& steps, const Node& node, const View& x, const Sizes
   Shape after(4, 0);
   for (size_t i = 0; i < 2; ++i) {
     before[i + 1] = max(padding[i], 0);
-    after[i + 1] = max((output[i] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 - padding[i] - x.shape[i + 1], 0);
+    after[i + 1] =
+        max((output[i] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 - padding[i] - x.shape[i + 1], 0);
   }
   const View padded = steps.padded(x, before, after, steps.constant(fill));
   const Shape& s = padded.strides;
@@ -91,10 +95,11 @@ View conv_loop(StepBuilder& steps, const Node& node, const View& x, const View& 
   const Shape& w = weights.strides;
   const int64_t maps = filter[0] / groups;
   const Shape shape = {cells.shape[0], cells.shape[1], cells.shape[2], groups, maps, filter[1], filter[2], filter[3]};
-  return reduce_product(steps, node,
-                        {{{cells.buffer, {s[0], s[1], s[2], s[5] * filter[3], 0, s[3], s[4], s[5]}, cells.offset}, shape},
-                         {{weights.buffer, {0, 0, 0, w[0] * maps, w[0], w[1], w[2], w[3]}, weights.offset}, shape}},
-                        3, Fn::kAdd);
+  return reduce_product(
+      steps, node,
+      {{{cells.buffer, {s[0], s[1], s[2], s[5] * filter[3], 0, s[3], s[4], s[5]}, cells.offset}, shape},
+       {{weights.buffer, {0, 0, 0, w[0] * maps, w[0], w[1], w[2], w[3]}, weights.offset}, shape}},
+      3, Fn::kAdd);
 }
 
 }  // namespace
@@ -103,13 +108,15 @@ View lower_product_to_kernel(StepBuilder& steps, const Node& node, std::vector<V
   if (node.op == Op::kMatMul) return matmul_step(steps, node, inputs[0], inputs[1]);
   if (node.op == Op::kConv && !steps.is_constant(inputs[1])) inputs[1] = steps.dense(inputs[1]);
   const Step::Kind kind = node.op == Op::kConv ? Step::Kind::kConv : Step::Kind::kWindow;
-  return steps.add_with_epilogue({.kind = kind, .node = &node, .inputs = std::move(inputs)}, node.types[0].dtype, node.types[0].shape);
+  return steps.add_with_epilogue({.kind = kind, .node = &node, .inputs = std::move(inputs)}, node.types[0].dtype,
+                                 node.types[0].shape);
 }
 
 View lower_product_to_loop(StepBuilder& steps, const Node& node, const std::vector<View>& inputs) {
   if (node.op == Op::kMatMul) return matmul_loop(steps, node, inputs[0], inputs[1]);
   if (node.op == Op::kConv) return conv_loop(steps, node, inputs[0], inputs[1]);
-  const View cells = windows_of(steps, node, inputs[0], node.attributes.integers("kernel"), reference::identity_of(node.fn, node.types[0].dtype));
+  const View cells = windows_of(steps, node, inputs[0], node.attributes.integers("kernel"),
+                                reference::identity_of(node.fn, node.types[0].dtype));
   return reduce_product(steps, node, {transpose(cells, {0, 1, 2, 5, 3, 4})}, 2, node.fn);
 }
 

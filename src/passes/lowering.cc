@@ -31,7 +31,8 @@ View with_capacity(BufferId buffer, const Shape& shape, int axis, const Dim& cap
 
 class Lowering {
  public:
-  Lowering(const SegmentSpec& spec, const SupportQuery& support) : spec_(spec), support_(support), steps_(result_.schedule) {
+  Lowering(const SegmentSpec& spec, const SupportQuery& support)
+      : spec_(spec), support_(support), steps_(result_.schedule) {
     for (const Value output : spec.outputs) output_ids_.insert(output.id());
     for (const Alias& alias : spec.aliases) aliases_[alias.input.id()] = aliases_[alias.output.id()] = &alias;
   }
@@ -101,26 +102,44 @@ class Lowering {
     std::vector<View> inputs;
     for (const Value input : node.inputs) inputs.push_back(view_of(input));
     switch (node.op) {
-      case Op::kConstant: return steps_.constant(attributes.tensor("value"));
-      case Op::kIota: return converted(dense_view(StepBuilder::kPositions, result.shape()), result);
-      case Op::kSizes: return lower_sizes(node);
-      case Op::kElementwise: return lower_elementwise(node, inputs);
-      case Op::kCast: return converted(inputs[0], result);
-      case Op::kReduce: return lower_reduce(node, inputs[0]);
-      case Op::kScan: return lower_scan(node, inputs[0]);
+      case Op::kConstant:
+        return steps_.constant(attributes.tensor("value"));
+      case Op::kIota:
+        return converted(dense_view(StepBuilder::kPositions, result.shape()), result);
+      case Op::kSizes:
+        return lower_sizes(node);
+      case Op::kElementwise:
+        return lower_elementwise(node, inputs);
+      case Op::kCast:
+        return converted(inputs[0], result);
+      case Op::kReduce:
+        return lower_reduce(node, inputs[0]);
+      case Op::kScan:
+        return lower_scan(node, inputs[0]);
       case Op::kMatMul:
       case Op::kConv:
-      case Op::kWindow: return lower_product(node, inputs);
-      case Op::kReshape: return steps_.reshaped(inputs[0], result.shape());
-      case Op::kTranspose: return transpose(inputs[0], attributes.integers("order"));
-      case Op::kSlice: return lower_slice(node, inputs[0]);
-      case Op::kBroadcast: return stretched(inputs[0], result.shape());
-      case Op::kPad: return steps_.padded(inputs[0], attributes.dims("before"), attributes.dims("after"), inputs[1]);
-      case Op::kConcat: return lower_concat(node, inputs);
-      case Op::kGather: return lower_gather(node, steps_.in_memory(inputs[0]), inputs[1]);
-      case Op::kScatter: return lower_scatter(node, inputs);
-      case Op::kSort: return lower_sort(node, inputs[0]);
-      default: fail(Code::kInternal, "{} cannot be part of a segment", operation_name(node));
+      case Op::kWindow:
+        return lower_product(node, inputs);
+      case Op::kReshape:
+        return steps_.reshaped(inputs[0], result.shape());
+      case Op::kTranspose:
+        return transpose(inputs[0], attributes.integers("order"));
+      case Op::kSlice:
+        return lower_slice(node, inputs[0]);
+      case Op::kBroadcast:
+        return stretched(inputs[0], result.shape());
+      case Op::kPad:
+        return steps_.padded(inputs[0], attributes.dims("before"), attributes.dims("after"), inputs[1]);
+      case Op::kConcat:
+        return lower_concat(node, inputs);
+      case Op::kGather:
+        return lower_gather(node, steps_.in_memory(inputs[0]), inputs[1]);
+      case Op::kScatter:
+        return lower_scatter(node, inputs);
+      case Op::kSort:
+        return lower_sort(node, inputs[0]);
+      default:
+        fail(Code::kInternal, "{} cannot be part of a segment", operation_name(node));
     }
   }
 
@@ -128,8 +147,10 @@ class Lowering {
   Sizes order_like(const std::vector<View>& operands) const {
     const auto weight = [&](const View& view) {
       int moving = 0;
-      for (size_t axis = 0; axis < view.shape.size(); ++axis) moving += view.shape[axis] != 1 && view.strides[axis] != 0;
-      const bool is_computed = view.buffer != StepBuilder::kPositions && result_.schedule.buffers[view.buffer].kind == Buffer::Kind::kTemporary;
+      for (size_t axis = 0; axis < view.shape.size(); ++axis)
+        moving += view.shape[axis] != 1 && view.strides[axis] != 0;
+      const bool is_computed = view.buffer != StepBuilder::kPositions &&
+                               result_.schedule.buffers[view.buffer].kind == Buffer::Kind::kTemporary;
       return std::pair(moving, is_computed);
     };
     return memory_order(*std::ranges::max_element(operands, {}, weight));
@@ -147,9 +168,11 @@ class Lowering {
   View lower_sizes(const Node& node) {
     const Shape& values = node.attributes.dims("values");
     const Shape& shape = node.types[0].shape;
-    if (values.size() == 1) return converted({{StepBuilder::kPositions, Shape(shape.size(), 0), values[0]}, shape}, node.result());
+    if (values.size() == 1)
+      return converted({{StepBuilder::kPositions, Shape(shape.size(), 0), values[0]}, shape}, node.result());
     const View row = steps_.allocate(DType::kI64, {std::ssize(values)});
-    for (int64_t i = 0; i < std::ssize(values); ++i) steps_.copy({{StepBuilder::kPositions, {0}, values[i]}, {1}}, narrowed(row, 0, i, 1));
+    for (int64_t i = 0; i < std::ssize(values); ++i)
+      steps_.copy({{StepBuilder::kPositions, {0}, values[i]}, {1}}, narrowed(row, 0, i, 1));
     return converted(dense_view(row.buffer, shape), node.result());
   }
 
@@ -167,11 +190,14 @@ class Lowering {
     View target = allocate(node.result(), memory_order(input));
     const Sizes& axes = node.attributes.integers("axes");
     Sizes order = ops::all_axes(node.result().rank());
-    std::stable_partition(order.begin(), order.end(), [&](int64_t axis) { return std::ranges::count(axes, axis) == 0; });
+    std::stable_partition(order.begin(), order.end(),
+                          [&](int64_t axis) { return std::ranges::count(axes, axis) == 0; });
     const View rows = transpose(input, order);
     Loop loop{.sizes = rows.shape, .inner_axes = static_cast<int>(axes.size())};
-    const int value = StepBuilder::append(
-        loop, {.kind = Kind::kReduce, .dtype = node.types[0].dtype, .fn = node.fn, .operands = {steps_.load(loop, rows), -1, -1}});
+    const int value = StepBuilder::append(loop, {.kind = Kind::kReduce,
+                                                 .dtype = node.types[0].dtype,
+                                                 .fn = node.fn,
+                                                 .operands = {steps_.load(loop, rows), -1, -1}});
     steps_.store(std::move(loop), value, transpose(stretched(target, input.shape), order));
     return target;
   }
@@ -213,7 +239,8 @@ class Lowering {
     const auto axis = static_cast<size_t>(node.attributes.integer("axis"));
     Dim start = 0;
     for (const View& part : parts) {
-      steps_.copy(part, narrowed(whole, axis, start, part.shape[axis]), &part == parts.data() && alias_of(node.result()) != nullptr);
+      steps_.copy(part, narrowed(whole, axis, start, part.shape[axis]),
+                  &part == parts.data() && alias_of(node.result()) != nullptr);
       start = start + part.shape[axis];
     }
     return whole;
@@ -287,7 +314,9 @@ class Lowering {
 
 }  // namespace
 
-LoweredSegment lower_segment(const SegmentSpec& spec, const SupportQuery& support) { return Lowering(spec, support).run(); }
+LoweredSegment lower_segment(const SegmentSpec& spec, const SupportQuery& support) {
+  return Lowering(spec, support).run();
+}
 
 bool is_free_to_recompute(Value value) {
   constexpr int kMaxViews = 12;

@@ -44,8 +44,9 @@ std::unordered_set<const Node*> find_runtime_nodes(const Graph& graph, bool is_r
     const auto is_at_hand = [&](Value input) {
       return (is_small(input) || input.is(Op::kConstant)) && !on_device.contains(&input.node());
     };
-    const bool stays = needs_runtime(*node) || (node->op != Op::kComposite && wanted.contains(node->first_value_id) &&
-                                                is_small(node->result()) && std::ranges::all_of(node->inputs, is_at_hand));
+    const bool stays =
+        needs_runtime(*node) || (node->op != Op::kComposite && wanted.contains(node->first_value_id) &&
+                                 is_small(node->result()) && std::ranges::all_of(node->inputs, is_at_hand));
     (stays ? on_runtime : on_device).insert(node);
   }
   return on_runtime;

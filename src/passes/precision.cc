@@ -8,7 +8,8 @@ void narrow_buffers(Schedule& schedule, const SupportQuery& support, DType narro
   std::vector<bool> is_wanted(schedule.buffers.size());
   std::vector<bool> is_barred(schedule.buffers.size());
   for (const Step& step : schedule.steps) {
-    const bool is_product = step.kind != Step::Kind::kLoop && (step.has_epilogue() || step.kind == Step::Kind::kComposite);
+    const bool is_product =
+        step.kind != Step::Kind::kLoop && (step.has_epilogue() || step.kind == Step::Kind::kComposite);
     const uint32_t narrow_inputs = is_product ? support(*step.node).narrow_inputs : 0;
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       (i < 32 && (narrow_inputs >> i & 1) != 0 ? is_wanted : is_barred)[step.inputs[i].buffer] = true;

@@ -21,7 +21,8 @@ bool is_same(const Attribute& a, const Attribute& b) {
       [&]<class T>(const T& value) {
         const T& other = std::get<T>(b);
         if constexpr (std::is_same_v<T, Tensor>) return value.identical_to(other);
-        else if constexpr (std::is_same_v<T, double>) return std::bit_cast<uint64_t>(value) == std::bit_cast<uint64_t>(other);
+        else if constexpr (std::is_same_v<T, double>)
+          return std::bit_cast<uint64_t>(value) == std::bit_cast<uint64_t>(other);
         else return value == other;
       },
       a);
@@ -29,7 +30,8 @@ bool is_same(const Attribute& a, const Attribute& b) {
 
 /// Checks are twins whatever they call their subject.
 bool are_twins(const Node& a, const Node& b) {
-  return a.op == b.op && a.fn == b.fn && a.name == b.name && a.host == b.host && a.inputs == b.inputs && a.types == b.types &&
+  return a.op == b.op && a.fn == b.fn && a.name == b.name && a.host == b.host && a.inputs == b.inputs &&
+         a.types == b.types &&
          std::ranges::equal(a.attributes.entries(), b.attributes.entries(), [&](const auto& x, const auto& y) {
            return x.first == y.first && ((a.op == Op::kCheck && x.first == "subject") || is_same(x.second, y.second));
          });
@@ -119,7 +121,8 @@ class Rewriter {
   bool has_changed_ = false;
 };
 
-void remove_dead_nodes(Module& module, Graph& graph, std::vector<bool>& is_live, std::unordered_set<const Node*>& definers) {
+void remove_dead_nodes(Module& module, Graph& graph, std::vector<bool>& is_live,
+                       std::unordered_set<const Node*>& definers) {
   for (const Value result : graph.results) is_live[result.id()] = true;
   std::vector<Node*> kept;
   for (auto entry = graph.nodes.rbegin(); entry != graph.nodes.rend(); ++entry) {
@@ -132,7 +135,8 @@ void remove_dead_nodes(Module& module, Graph& graph, std::vector<bool>& is_live,
     for (Graph& region : node.regions) remove_dead_nodes(module, region, is_live, definers);
     for_each_dim(node, [&](const Dim& dim) {
       for (const int id : dim.symbols()) {
-        if (module.symbols()[id].definer == nullptr) fail(Code::kInternal, "{} uses a size that nothing defines", describe(node.origin));
+        if (module.symbols()[id].definer == nullptr)
+          fail(Code::kInternal, "{} uses a size that nothing defines", describe(node.origin));
         definers.insert(module.symbols()[id].definer);
       }
     });
@@ -157,7 +161,8 @@ void inline_composites(Module& module, const std::function<bool(const Node&)>& k
     bool has_any = false;
     for_each_node(module.main, [&](const Node& node) { has_any = has_any || is_inlined(node); });
     if (!has_any) return;
-    rewrite(module, [&](const Node& node) { return is_inlined(node) ? std::optional(ops::decompose(node)) : std::nullopt; });
+    rewrite(module,
+            [&](const Node& node) { return is_inlined(node) ? std::optional(ops::decompose(node)) : std::nullopt; });
   }
 }
 

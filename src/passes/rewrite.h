@@ -13,8 +13,8 @@ using Rule = std::function<std::optional<Values>(const Node&)>;
 
 enum class Twins : uint8_t { kKeep, kMerge };
 
-/// One pass over every graph, in order, which refolds each node and then offers it to `rule`. Nodes that a rule adds are
-/// not offered until the next pass. Tells whether anything changed.
+/// One pass over every graph, in order, which refolds each node and then offers it to `rule`. Nodes that a rule adds
+/// are not offered until the next pass. Tells whether anything changed.
 bool rewrite(Module& module, const Rule& rule, Twins twins = Twins::kKeep);
 
 /// Drops the nodes that no output, effect or check needs.

@@ -89,10 +89,14 @@ Dim operation_count(const Step& step) {
   const Dim in_loop = product(step.loop.sizes) * arithmetic;
   const Dim results = product(step.result_shape);
   switch (step.kind) {
-    case Step::Kind::kMatMul: return in_loop + 2 * results * step.inputs[0].shape.back();
-    case Step::Kind::kConv: return in_loop + 2 * results * product(std::span(step.inputs[1].shape).subspan(1));
-    case Step::Kind::kWindow: return in_loop + results * element_count(step.node->attributes.integers("kernel"));
-    default: break;
+    case Step::Kind::kMatMul:
+      return in_loop + 2 * results * step.inputs[0].shape.back();
+    case Step::Kind::kConv:
+      return in_loop + 2 * results * product(std::span(step.inputs[1].shape).subspan(1));
+    case Step::Kind::kWindow:
+      return in_loop + results * element_count(step.node->attributes.integers("kernel"));
+    default:
+      break;
   }
   if (step.kind != Step::Kind::kComposite || step.node->name != "attention") return in_loop;
   const Shape& query = step.inputs[0].shape;
@@ -107,7 +111,8 @@ std::string to_string(const Schedule& schedule) {
     text += format("{}  # {}\n", step_name(step), step.origins.empty() ? "" : step.origins.front()->name);
     for (const View& view : step.inputs) text += format("  in {} {}\n", to_string(view.shape), print(view));
     for (const View& view : step.outputs) text += format("  out {} {}\n", to_string(view.shape), print(view));
-    if (!step.loop.code.empty()) text += format("  loop {}, {} inner\n", to_string(step.loop.sizes), step.loop.inner_axes);
+    if (!step.loop.code.empty())
+      text += format("  loop {}, {} inner\n", to_string(step.loop.sizes), step.loop.inner_axes);
     for (size_t i = 0; i < step.loop.code.size(); ++i) text += format("    v{} = {}\n", i, print(step.loop.code[i]));
     for (const BufferId id : step.writes()) {
       const Buffer& buffer = schedule.buffers[id];

@@ -31,8 +31,10 @@ bool is_formula(const Loop& loop, const Buffer& target) {
   const Instruction& store = loop.code.back();
   const bool fills_target = loop.sizes == Shape{target.elements} && store.access.offset == 0 &&
                             (target.elements == 1 || store.access.strides[0] == 1);
-  return fills_target && loop.code.size() <= kMaxFormulaLength && std::ranges::none_of(loop.code, [](const Instruction& i) {
-           return i.reads_memory() || i.kind == Kind::kReduce || (i.kind == Kind::kApply && (i.fn > Fn::kSelect || i.fn == Fn::kPow));
+  return fills_target && loop.code.size() <= kMaxFormulaLength &&
+         std::ranges::none_of(loop.code, [](const Instruction& i) {
+           return i.reads_memory() || i.kind == Kind::kReduce ||
+                  (i.kind == Kind::kApply && (i.fn > Fn::kSelect || i.fn == Fn::kPow));
          });
 }
 
@@ -68,7 +70,8 @@ bool StepBuilder::is_constant(const View& view) const {
 }
 
 View StepBuilder::constant(const Tensor& tensor) {
-  const auto [entry, is_new] = constants_.try_emplace({tensor.data(), tensor.dtype(), tensor.size()}, schedule_.buffers.size());
+  const auto [entry, is_new] =
+      constants_.try_emplace({tensor.data(), tensor.dtype(), tensor.size()}, schedule_.buffers.size());
   if (is_new) schedule_.buffers.push_back({Buffer::Kind::kConstant, tensor.dtype(), tensor.size(), tensor});
   return dense_view(entry->second, to_shape(tensor.shape()));
 }
@@ -108,7 +111,8 @@ int StepBuilder::load(Loop& loop, const View& view) const {
   }
   const Tensor& tensor = schedule_.buffers[view.buffer].constant;
   const bool is_uniform = std::ranges::count(access.strides, Dim(0)) == std::ssize(access.strides);
-  if (!is_uniform || !access.offset.is_constant() || access.offset.value() < 0 || access.offset.value() >= tensor.size()) {
+  if (!is_uniform || !access.offset.is_constant() || access.offset.value() < 0 ||
+      access.offset.value() >= tensor.size()) {
     return append(loop, {.kind = Kind::kLoad, .dtype = dtype, .access = access});
   }
   Instruction literal{.kind = Kind::kLiteral, .dtype = dtype};
@@ -210,7 +214,8 @@ View StepBuilder::padded(const View& view, const Shape& before, const Shape& aft
   View whole = allocate(dtype_of(view), shape, memory_order(view));
   View inside = whole;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    for (const View& border : {narrowed(inside, axis, 0, before[axis]), narrowed(inside, axis, shape[axis] - after[axis], after[axis])}) {
+    for (const View& border :
+         {narrowed(inside, axis, 0, before[axis]), narrowed(inside, axis, shape[axis] - after[axis], after[axis])}) {
       copy({{fill.buffer, Shape(shape.size(), 0), fill.offset}, border.shape}, border);
     }
     inside = narrowed(inside, axis, before[axis], view.shape[axis]);

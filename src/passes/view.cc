@@ -42,7 +42,8 @@ std::optional<View> reshape(const View& view, const Shape& shape) {
     const Run run{view.shape[axis], view.strides[axis]};
     if (run.size == 0) return View{{view.buffer, dense_strides(shape), view.offset}, shape};
     if (run.size == 1) continue;
-    if (!runs.empty() && runs.back().stride == run.size * run.stride) runs.back() = {runs.back().size * run.size, run.stride};
+    if (!runs.empty() && runs.back().stride == run.size * run.stride)
+      runs.back() = {runs.back().size * run.size, run.stride};
     else runs.push_back(run);
   }
   if (runs.empty()) runs.push_back({1, 1});

@@ -56,7 +56,8 @@ T apply(Fn fn, T a, T b = 0, T c = 0) {
 Tensor string_elementwise(const Call& call) {
   Tensor result = Tensor::uninitialized(call.dtype, call.shape);
   for (int64_t i = 0; i < result.size(); ++i) {
-    if (call.node.fn == Fn::kSelect) copy_elements(call.inputs[call.inputs[0].values<bool>()[i] ? 1 : 2], i, result, i, 1);
+    if (call.node.fn == Fn::kSelect)
+      copy_elements(call.inputs[call.inputs[0].values<bool>()[i] ? 1 : 2], i, result, i, 1);
     else result.values<bool>()[i] = call.inputs[0].values<std::string>()[i] == call.inputs[1].values<std::string>()[i];
   }
   return result;
@@ -97,7 +98,9 @@ Tensor elementwise(const Call& call) {
   return widened(call, [&]<class T>(T) {
     std::array<Numbers<T>, 3> operands;
     for (size_t i = 0; i < call.inputs.size(); ++i) operands[i] = load<T>(call.inputs[i]);
-    const auto at = [&](size_t operand, size_t i) { return operand < call.inputs.size() ? operands[operand][i] : T(0); };
+    const auto at = [&](size_t operand, size_t i) {
+      return operand < call.inputs.size() ? operands[operand][i] : T(0);
+    };
     for (size_t i = 0; i < operands[0].size(); ++i) operands[0][i] = apply(call.node.fn, at(0, i), at(1, i), at(2, i));
     return operands[0];
   });
@@ -140,7 +143,8 @@ Tensor matmul(const Call& call) {
       const T* matrix = b.data() + (call.inputs[1].rank() == 2 ? 0 : row / rows * depth * columns);
       T* sums = result.data() + row * columns;
       for (int64_t k = 0; k < depth; ++k) {
-        for (int64_t n = 0; n < columns; ++n) sums[n] = scalar::add(sums[n], scalar::mul(a[row * depth + k], matrix[k * columns + n]));
+        for (int64_t n = 0; n < columns; ++n)
+          sums[n] = scalar::add(sums[n], scalar::mul(a[row * depth + k], matrix[k * columns + n]));
       }
     }
     return result;

@@ -16,7 +16,8 @@ class Interpreter : public HostEnvironment {
       : module_(module), observer_(observer), values_(module.value_count()), symbols_(module.symbols().size()) {}
 
   std::vector<Datum> run(std::span<const Datum> inputs) {
-    if (inputs.size() != module_.inputs.size()) reject("inputs: expected {}, got {}", module_.inputs.size(), inputs.size());
+    if (inputs.size() != module_.inputs.size())
+      reject("inputs: expected {}, got {}", module_.inputs.size(), inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       bind_input(module_, i, inputs[i], symbols_);
       values_[module_.main.parameters[i].id()] = inputs[i];
@@ -74,12 +75,20 @@ class Interpreter : public HostEnvironment {
 
   std::vector<Datum> run(const Node& node, std::vector<Datum> inputs) {
     switch (node.op) {
-      case Op::kCheck: run_check(node, symbols_); return {};
-      case Op::kReadSizes: read_sizes(node, inputs[0].as_tensor(), symbols_); return {};
-      case Op::kIf: return run(node.regions[scalar_of(inputs[0]) != 0 ? 0 : 1]);
-      case Op::kLoop: return run_loop(node, std::move(inputs));
-      case Op::kHost: return node.host->run({node, inputs, *this});
-      default: break;
+      case Op::kCheck:
+        run_check(node, symbols_);
+        return {};
+      case Op::kReadSizes:
+        read_sizes(node, inputs[0].as_tensor(), symbols_);
+        return {};
+      case Op::kIf:
+        return run(node.regions[scalar_of(inputs[0]) != 0 ? 0 : 1]);
+      case Op::kLoop:
+        return run_loop(node, std::move(inputs));
+      case Op::kHost:
+        return node.host->run({node, inputs, *this});
+      default:
+        break;
     }
     std::vector<Tensor> tensors;
     for (const Datum& input : inputs) tensors.push_back(input.as_tensor());
@@ -104,7 +113,8 @@ class Interpreter : public HostEnvironment {
     for (const std::vector<Tensor>& items : collected) {
       const Value result = node.result(static_cast<int>(carried.size()));
       const Tensor stacked = Tensor::uninitialized(result.dtype(), stacked_shape(result, items, symbols_));
-      for (int64_t i = 0; i < std::ssize(items); ++i) copy_elements(items[i], 0, stacked, i * items[i].size(), items[i].size());
+      for (int64_t i = 0; i < std::ssize(items); ++i)
+        copy_elements(items[i], 0, stacked, i * items[i].size(), items[i].size());
       carried.emplace_back(stacked);
     }
     return carried;
@@ -131,21 +141,36 @@ Tensor evaluate(const Node& node, std::span<const Tensor> inputs, std::span<cons
   const Call call{node, inputs, symbols, type.dtype, camshaft::evaluate(type.shape, symbols)};
   if (is_view(node.op)) return view(call);
   switch (node.op) {
-    case Op::kSizes: return from_integers(call.dtype, call.shape, call.sizes("values"));
-    case Op::kIota: return iota(call);
-    case Op::kElementwise: return elementwise(call);
-    case Op::kCast: return convert(inputs[0], call.dtype);
-    case Op::kReduce: return reduce(call);
-    case Op::kScan: return scan(call);
-    case Op::kMatMul: return matmul(call);
-    case Op::kConv: return conv(call);
-    case Op::kWindow: return window(call);
-    case Op::kPad: return pad(call);
-    case Op::kConcat: return concat(call);
-    case Op::kGather: return gather(call);
-    case Op::kScatter: return scatter(call);
-    case Op::kSort: return sort(call);
-    default: fail(Code::kInternal, "the reference evaluator was given {}", operation_name(node));
+    case Op::kSizes:
+      return from_integers(call.dtype, call.shape, call.sizes("values"));
+    case Op::kIota:
+      return iota(call);
+    case Op::kElementwise:
+      return elementwise(call);
+    case Op::kCast:
+      return convert(inputs[0], call.dtype);
+    case Op::kReduce:
+      return reduce(call);
+    case Op::kScan:
+      return scan(call);
+    case Op::kMatMul:
+      return matmul(call);
+    case Op::kConv:
+      return conv(call);
+    case Op::kWindow:
+      return window(call);
+    case Op::kPad:
+      return pad(call);
+    case Op::kConcat:
+      return concat(call);
+    case Op::kGather:
+      return gather(call);
+    case Op::kScatter:
+      return scatter(call);
+    case Op::kSort:
+      return sort(call);
+    default:
+      fail(Code::kInternal, "the reference evaluator was given {}", operation_name(node));
   }
 }
 

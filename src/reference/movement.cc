@@ -53,7 +53,8 @@ void for_each_indexed(const Call& call, const Sizes& shape, Visit visit) {
 }  // namespace
 
 void fail_index(const Origin* origin, int64_t index, int64_t size) {
-  rethrow_at(origin, Error(Code::kInvalidArgument, format("index {} is out of range for an axis of size {}", index, size)));
+  rethrow_at(origin,
+             Error(Code::kInvalidArgument, format("index {} is out of range for an axis of size {}", index, size)));
 }
 
 Tensor view(const Call& call) {
@@ -97,7 +98,8 @@ Tensor concat(const Call& call) {
 
 Tensor gather(const Call& call) {
   Tensor result(call.dtype, call.shape);
-  for_each_indexed(call, call.shape, [&](int64_t to, int64_t from) { copy_elements(call.inputs[0], from, result, to, 1); });
+  for_each_indexed(call, call.shape,
+                   [&](int64_t to, int64_t from) { copy_elements(call.inputs[0], from, result, to, 1); });
   return result;
 }
 

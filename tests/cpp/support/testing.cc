@@ -33,7 +33,8 @@ std::vector<Tensor> run_in(Context& context, const std::vector<Tensor>& inputs) 
 Model trace(std::vector<Input> inputs, std::function<Values(const Values&)> build) {
   std::vector<TensorInfo> declared;
   for (const Input& input : inputs) {
-    TensorInfo& info = declared.emplace_back(TensorInfo{.name = format("x{}", declared.size()), .dtype = input.dtype, .shape = Sizes()});
+    TensorInfo& info = declared.emplace_back(
+        TensorInfo{.name = format("x{}", declared.size()), .dtype = input.dtype, .shape = Sizes()});
     for (const auto& axis : input.axes) {
       const int* size = std::get_if<int>(&axis);
       info.shape->push_back(size != nullptr ? *size : TensorInfo::kDynamic);
@@ -111,7 +112,8 @@ void expect_matches_reference(const Model& model, const Options& options,
     SCOPED_TRACE("inputs " + join(inputs, ", ", [](const Tensor& input) { return describe_type(input); }));
     const std::vector<Tensor> expected = run_reference(model, inputs);
     const std::vector<Tensor> got = run_in(context, inputs);
-    for (size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(is_close(got[i], expected[i], tolerance)) << "output " << i;
+    for (size_t i = 0; i < expected.size(); ++i)
+      EXPECT_TRUE(is_close(got[i], expected[i], tolerance)) << "output " << i;
   }
 }
 

@@ -1,0 +1,119 @@
+#include "compiler/compiler.h"
+
+#include "compiler/program_builder.h"
+#include "ir/host_operation.h"
+#include "passes/constant_folding.h"
+#include "passes/rewrite.h"
+#include "passes/simplify.h"
+#include "reference/evaluator.h"
+#include "runtime/engine_file.h"
+
+namespace camshaft {
+namespace {
+
+Engine compile_for_target(std::shared_ptr<Program> program, bool folds);
+
+/// Constants are computed on the fast CPU kernels, in full precision.
+ConstantEvaluator constant_evaluator(const Options& options) {
+  return [threads = options.threads](std::unique_ptr<Module> module) {
+    auto program = std::make_shared<Program>();
+    program->options = {.threads = threads};
+    program->module = std::move(module);
+    program->backend = create_backend(program->options);
+    Context context = compile_for_target(std::move(program), /*folds=*/false).create_context();
+    context.set_output_allocator(
+        [](int /*output*/, DType dtype, const Sizes& shape) { return Tensor::uninitialized(dtype, shape); });
+    context.run();
+    return context.take_output(0, /*to_host=*/true).tensor;
+  };
+}
+
+size_t count_weight_bytes(const Module& module) {
+  std::map<const void*, size_t> sizes;
+  for (const Node* node : module.main.nodes) {
+    for_each_use(*node, [&](Value used) {
+      if (!used.is(Op::kConstant)) return;
+      const Tensor& tensor = used.node().attributes.tensor("value");
+      sizes[tensor.data()] = tensor.bytes();
+    });
+  }
+  size_t total = 0;
+  for (const auto& [address, bytes] : sizes) total += bytes;
+  return total;
+}
+
+Engine compile_for_target(std::shared_ptr<Program> program, bool folds) {
+  Module& module = *program->module;
+  if (!module.resources) module.resources = std::make_shared<ResourceStore>();
+  program->weight_bytes = count_weight_bytes(module);
+  inline_composites(module, [&](const Node& node) { return program->backend->support(node).has_kernel; });
+  if (program->options.optimization >= OptimizationLevel::kBasic) rewrite(module, nullptr, Twins::kMerge);
+  remove_dead_nodes(module);
+  if (folds) fold_constants(module, FoldingStage::kTarget, constant_evaluator(program->options));
+  build_tasks(*program);
+  for (auto& [key, value] : program->backend->finish()) program->target_cache.insert_or_assign(key, std::move(value));
+  // Kernels have their own copies by now.
+  for (const Node* node : module.main.nodes) {
+    for_each_use(*node, [](Value used) {
+      if (used.is(Op::kConstant)) used.node().attributes = {};
+    });
+  }
+  return Engine(std::move(program));
+}
+
+}  // namespace
+
+Engine compile(std::unique_ptr<Module> module, const Options& options) {
+  auto program = std::make_shared<Program>();
+  // First, so that an absent device is reported at once.
+  program->backend = create_backend(options);
+  const bool folds = options.optimization == OptimizationLevel::kAll;
+  simplify(*module, options.optimization);
+  if (folds) fold_constants(*module, FoldingStage::kPortable, constant_evaluator(options));
+  program->options = options;
+  program->options.profiles = module->profiles;
+  program->portable = encode_program(*module);
+  program->module = std::move(module);
+  return compile_for_target(std::move(program), folds);
+}
+
+Engine open_engine(const std::shared_ptr<const Blob>& blob, const Options& options) {
+  const std::shared_ptr<ThreadPool> pool = ThreadPool::shared(options.threads);
+  EngineFile file = read_engine_file(blob, *pool);
+  auto program = std::make_shared<Program>();
+  program->portable = std::move(file.program);
+  program->module = decode_program(program->portable);
+  program->options = options;
+  program->options.profiles = program->module->profiles;
+  program->options.optimization = std::min(options.optimization, file.optimization);
+  if (!options.precision) program->options.precision = file.precision;
+  program->backend = create_backend(program->options, file.target_cache);
+  program->target_cache = std::move(file.target_cache);
+  const bool folds = program->options.optimization == OptimizationLevel::kAll;
+  return compile_for_target(std::move(program), folds);
+}
+
+Engine Engine::load(const std::filesystem::path& path, const Options& options) {
+  const std::shared_ptr<const Blob> blob = Blob::map(path);
+  try {
+    return open_engine(blob, options);
+  } catch (const Error& error) {
+    fail(error.code(), "'{}': {}", path.string(), error.what());
+  }
+}
+
+Engine Engine::deserialize(std::span<const std::byte> bytes, const Options& options) {
+  return open_engine(Blob::copy(bytes), options);
+}
+
+std::unique_ptr<Module> portable_module(const Engine& engine) {
+  for (const auto& source : engine.program().portable.sources) source->require_unchanged();
+  return decode_program(engine.program().portable);
+}
+
+std::vector<Datum> run_reference(Module& module, std::span<const Datum> inputs) {
+  inline_composites(module);
+  return reference::evaluate(module, inputs);
+}
+
+}  // namespace camshaft
