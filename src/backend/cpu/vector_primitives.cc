@@ -9,9 +9,10 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/vector_primitives.cc"
-#include <hwy/contrib/math/math-inl.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+
+#include <hwy/contrib/math/math-inl.h>
 
 #include "backend/cpu/vector_math-inl.h"
 
@@ -49,7 +50,6 @@ struct Reader {
 
 template <auto kFunction, class D, class... Readers>
 HWY_INLINE void map_row(D d, hn::TFromD<D>* result, size_t count, Readers... readers) {
-#pragma GCC unroll 2
   for (; count >= hn::Lanes(d); count -= hn::Lanes(d), result += hn::Lanes(d)) {
     hn::StoreU(kFunction(readers.read()...), d, result);
   }
