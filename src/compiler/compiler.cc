@@ -3,6 +3,7 @@
 #include "compiler/program_builder.h"
 #include "ir/host_operation.h"
 #include "passes/constant_folding.h"
+#include "passes/quantized_products.h"
 #include "passes/rewrite.h"
 #include "passes/simplify.h"
 #include "reference/evaluator.h"
@@ -46,7 +47,9 @@ Engine compile_for_target(std::shared_ptr<Program> program, bool folds) {
   Module& module = *program->module;
   if (!module.resources) module.resources = std::make_shared<ResourceStore>();
   program->weight_bytes = count_weight_bytes(module);
-  inline_composites(module, [&](const Node& node) { return program->backend->support(node).has_kernel; });
+  const SupportQuery support = [&](const Node& node) { return program->backend->support(node); };
+  if (folds) use_quantized_products(module, support);
+  inline_composites(module, [&](const Node& node) { return support(node).has_kernel; });
   if (program->options.optimization >= OptimizationLevel::kBasic) rewrite(module, nullptr, Twins::kMerge);
   remove_dead_nodes(module);
   if (folds) fold_constants(module, FoldingStage::kTarget, constant_evaluator(program->options));

@@ -55,6 +55,33 @@ Values decompose_integer_matmul(const Node& node) {
   return {matmul(cast(node.inputs[0], DType::kI32), cast(node.inputs[1], DType::kI32))};
 }
 
+/// [N, output..., taps * C].
+Value patch_rows(Value x, const Sizes& kernel, const Window& window, Value fill) {
+  const Value patches = window_patches(x, kernel, window, fill);
+  Shape rows(patches.shape().begin(), patches.shape().end() - 1);
+  rows.back() = rows.back() * x.dim(-1);
+  return reshape(patches, rows);
+}
+
+Values decompose_integer_conv(const Node& node) {
+  const Attributes& attributes = node.attributes;
+  const Window window{attributes.integers("strides"), attributes.integers("dilations"), attributes.dims("padding"),
+                      attributes.dims("after")};
+  const Value rows = patch_rows(node.inputs[0], attributes.integers("kernel"), window, node.inputs[2]);
+  return {reshape(integer_matmul(rows, node.inputs[1], {}, {}), node.types[0].shape)};
+}
+
+/// With no zero points. `matrix` is [taps * C, M].
+Value integer_conv_2d(Value x, Value matrix, Value fill, const ResolvedWindow& window) {
+  const Type type{DType::kI32, {x.dim(0), window.output[0], window.output[1], matrix.dim(1)}};
+  return composite("integer_conv", {x, matrix, fill}, {type},
+                   {{"kernel", window.kernel},
+                    {"strides", window.strides},
+                    {"dilations", window.dilations},
+                    {"padding", window.before},
+                    {"after", window.after}})[0];
+}
+
 Values decompose_block_matmul(const Node& node) {
   const BlockMatMul operands = BlockMatMul::of(node);
   const Value codes = cast(unpack_bytes(operands.weights, operands.bits), DType::kF32);
@@ -66,6 +93,7 @@ Values decompose_block_matmul(const Node& node) {
 }
 
 const CompositeRegistration kIntegerMatMul("integer_matmul", decompose_integer_matmul);
+const CompositeRegistration kIntegerConv("integer_conv", decompose_integer_conv);
 const CompositeRegistration kBlockMatMul("block_matmul", decompose_block_matmul);
 
 }  // namespace
@@ -138,10 +166,14 @@ Value integer_conv(Value x, Value weights, Value x_zero, Value weights_zero, con
   const int64_t terms = element_count(std::span(filter).subspan(1));
   if (groups == 1) {
     const Sizes kernel(filter.begin() + 1, filter.end() - 1);
-    const Value patches = window_patches(x, kernel, window, x_zero ? x_zero : scalar_like(x, 0.0));
-    Shape rows(patches.shape().begin(), patches.shape().end() - 2);
-    rows.emplace_back(terms);
-    return integer_matmul(reshape(patches, rows), swap_axes(flatten_to_matrix(weights, 1), 0, 1), x_zero, weights_zero);
+    const Value fill = x_zero ? x_zero : scalar_like(x, 0.0);
+    const Value matrix = swap_axes(flatten_to_matrix(weights, 1), 0, 1);
+    x = require_dim(x, -1, filter.back(), "input channels");
+    if (kernel.size() != 2 || !is_zero(weights_zero)) {
+      return integer_matmul(patch_rows(x, kernel, window, fill), matrix, x_zero, weights_zero);
+    }
+    const Value sums = integer_conv_2d(x, matrix, fill, resolve_window(x, kernel, window));
+    return sums - cast(fill, DType::kI32) * reduce_sum(cast(matrix, DType::kI32), {0}, kDropDims);
   }
   // Whole numbers are exact in float32 up to 2^24.
   const DType exact = terms * 255 * 255 <= int64_t{1} << 24 ? DType::kF32 : DType::kF64;

@@ -29,7 +29,8 @@ constexpr CompositeKernel kComposites[] = {
     {"attention", attention_support, add_attention},
     {"recurrence", recurrence_support, add_recurrence},
     {"block_matmul", block_matmul_support, add_block_matmul},
-    {"integer_matmul", integer_matmul_support, add_integer_matmul},
+    {"integer_matmul", integer_product_support, add_integer_matmul},
+    {"integer_conv", integer_product_support, add_integer_conv},
 };
 
 const CompositeKernel* find_composite(const Node& node) {

@@ -26,7 +26,8 @@ void add_recurrence(const Step& step, Compilation& compilation);
 Support block_matmul_support(const Node& node);
 void add_block_matmul(const Step& step, Compilation& compilation);
 
-Support integer_matmul_support(const Node& node);
+Support integer_product_support(const Node& node);
 void add_integer_matmul(const Step& step, Compilation& compilation);
+void add_integer_conv(const Step& step, Compilation& compilation);
 
 }  // namespace camshaft::cpu

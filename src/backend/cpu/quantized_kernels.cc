@@ -7,19 +7,24 @@
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/packed_operands.h"
 #include "backend/cpu/small_product.h"
+#include "backend/cpu/window_axis.h"
 #include "backend/cpu/work_sharing.h"
 #include "ops/quantization.h"
 
 namespace camshaft::cpu {
 namespace {
 
-/// Input 0, [..., depth], times the other inputs, which are packed in panels of columns. A thread prepares a block of
+/// All inputs but the first, and but a convolution's last.
+std::span<const View> weights_of(const Step& step) {
+  return std::span(step.inputs).subspan(1, step.node->name == "integer_conv" ? 1 : std::dynamic_extent);
+}
+
+/// Rows made from input 0, times weights that are packed in panels of columns. A thread prepares a block of
 /// rows in its scratch memory, and multiplies that by one panel after another.
 class PanelKernel : public Kernel {
  public:
   void run(const Frame& frame) const final {
-    int64_t rows = 1;
-    for (int axis = 0; axis + 1 < left_.rank(); ++axis) rows *= left_.size(frame, axis);
+    const int64_t rows = frame[rows_];
     if (rows == 0) return;
     const int64_t threads = pool_of(frame).size();
     int64_t blocks = divide_up(rows, kMaxBlockRows);
@@ -52,13 +57,15 @@ class PanelKernel : public Kernel {
     std::byte* room;
   };
 
-  PanelKernel(const Step& step, Compilation& compilation, int64_t width, Packing packing)
-      : depth_(step.inputs[0].shape.back().value()),
+  PanelKernel(const Step& step, Compilation& compilation, const Dim& depth, int64_t width, Packing packing)
+      : depth_(depth.value()),
         left_(step.inputs[0], compilation.context()),
+        rows_(
+            compilation.context().sizes.add(product(std::span(step.result_shape).first(step.result_shape.size() - 1)))),
         columns_(step.node->types[0].shape.back().value()),
         width_(width),
         panels_(packing.pieces),
-        weights_(step, std::span(step.inputs).subspan(1), std::move(packing), compilation),
+        weights_(step, weights_of(step), std::move(packing), compilation),
         epilogue_(step, compilation.context()) {}
 
   virtual int64_t room_bytes(int64_t rows) const = 0;
@@ -75,11 +82,12 @@ class PanelKernel : public Kernel {
   }
 
   int64_t depth_;
+  ViewRef left_;
 
  private:
   static constexpr int64_t kMaxBlockRows = 144;
 
-  ViewRef left_;
+  SizeRef rows_;
   int64_t columns_;
   int64_t width_;
   int64_t panels_;
@@ -91,7 +99,7 @@ class BlockMatMulKernel final : public PanelKernel {
  public:
   BlockMatMulKernel(const Step& step, Compilation& compilation, const ops::BlockMatMul& operands,
                     const BlockRoutines& routines)
-      : PanelKernel(step, compilation, routines.width, packing(operands, routines.width)),
+      : PanelKernel(step, compilation, operands.x.dim(-1), routines.width, packing(operands, routines.width)),
         routines_(routines),
         layout_(layout_of(operands)),
         block_size_(operands.block_size),
@@ -178,14 +186,20 @@ class BlockMatMulKernel final : public PanelKernel {
 
 /// The routines multiply unsigned by signed bytes. Other operands are moved by 128, a = a' - α and b = b' + β, and then
 /// Σ a b = Σ a' b' - α Σ b' + β Σ a. A panel begins with its columns' second term.
-class IntegerMatMulKernel final : public PanelKernel {
+class IntegerMatMulKernel : public PanelKernel {
  public:
   IntegerMatMulKernel(const Step& step, Compilation& compilation, const IntegerRoutines& routines)
-      : PanelKernel(step, compilation, routines.width, packing(*step.node, routines)),
+      : PanelKernel(step, compilation, step.inputs[1].shape[0], routines.width, packing(*step.node, routines)),
         routines_(routines),
         steps_(divide_up(depth_, routines.group)),
         alpha_(alpha_of(*step.node)),
         beta_(beta_of(*step.node)) {}
+
+ protected:
+  /// `room` is for `depth_` bytes.
+  virtual const std::byte* read_row(const Frame& frame, int64_t row, std::byte* /*room*/) const {
+    return left_row(frame, row);
+  }
 
  private:
   static int64_t alpha_of(const Node& node) { return node.inputs[0].dtype() == DType::kI8 ? 128 : 0; }
@@ -214,12 +228,13 @@ class IntegerMatMulKernel final : public PanelKernel {
     return {{'I', width, group, alpha_of(node), beta_of(node)}, divide_up(columns, width), bytes, fill};
   }
 
-  int64_t room_bytes(int64_t rows) const override { return rows * (steps_ + 1) * int64_t{sizeof(int32_t)}; }
+  int64_t room_bytes(int64_t rows) const override { return rows * (steps_ + 1) * int64_t{sizeof(int32_t)} + depth_; }
 
   void prepare(const Frame& frame, const RowBlock& block) const override {
     auto* left = reinterpret_cast<int32_t*>(block.room);
+    std::byte* room = block.room + room_bytes(block.count) - depth_;
     for (int64_t row = 0; row < block.count; ++row) {
-      const auto* source = reinterpret_cast<const uint8_t*>(left_row(frame, block.first + row));
+      const auto* source = reinterpret_cast<const uint8_t*>(read_row(frame, block.first + row, room));
       const int64_t sum = routines_.prepare_row(source, depth_, alpha_ != 0, left + row * steps_);
       left[block.count * steps_ + row] = static_cast<int32_t>(beta_ * (sum - alpha_ * depth_));
     }
@@ -238,13 +253,49 @@ class IntegerMatMulKernel final : public PanelKernel {
   int64_t beta_;
 };
 
+/// Each row is the window of one output pixel.
+class IntegerConvKernel final : public IntegerMatMulKernel {
+ public:
+  IntegerConvKernel(const Step& step, Compilation& compilation)
+      : IntegerMatMulKernel(step, compilation, find_integer_routines()),
+        height_(step, compilation.context(), 0),
+        width_(step, compilation.context(), 1),
+        fill_(step.inputs[2], compilation.context()) {}
+
+ private:
+  const std::byte* read_row(const Frame& frame, int64_t pixel, std::byte* room) const override {
+    const int64_t channels = left_.size(frame, 3);
+    const int64_t line = pixel / width_.output_size(frame);
+    const Taps rows = height_.taps(frame, line % height_.output_size(frame));
+    const Taps columns = width_.taps(frame, pixel % width_.output_size(frame));
+    if (rows.count < height_.kernel() || columns.count < width_.kernel())
+      std::fill_n(room, depth_, *fill_.element(frame));
+    const std::byte* source =
+        left_.at<std::byte>(frame, line / height_.output_size(frame)) + rows.start + columns.start;
+    const int64_t run = columns.step == channels ? columns.count : 1;
+    for (int64_t row = 0; row < rows.count; ++row, source += rows.step) {
+      std::byte* target = room + ((rows.skipped + row) * width_.kernel() + columns.skipped) * channels;
+      for (int64_t column = 0; column < columns.count; column += run) {
+        std::memcpy(target + column * channels, source + column * columns.step, run * channels);
+      }
+    }
+    return room;
+  }
+
+  WindowAxis height_;
+  WindowAxis width_;
+  ViewRef fill_;
+};
+
 bool has_fixed_weights(const Node& node) {
   const std::optional<Sizes> shape = constant_sizes(node.inputs[1].shape());
   return shape && element_count(*shape) > 0 && node.inputs[0].dim(-1).is_constant();
 }
 
 void add_panel_kernel(std::unique_ptr<PanelKernel> kernel, const Step& step, Compilation& compilation) {
-  const std::vector<View> inputs = kernel->weights().reads_beside({step.inputs[0]});
+  std::vector<View> inputs = step.inputs;
+  inputs.erase(inputs.begin() + 1, inputs.begin() + 1 + std::ssize(weights_of(step)));
+  inputs = kernel->weights().reads_beside(inputs);
   compilation.add(std::move(kernel), std::array{&step}, inputs);
 }
 
@@ -263,13 +314,17 @@ void add_block_matmul(const Step& step, Compilation& compilation) {
                    step, compilation);
 }
 
-Support integer_matmul_support(const Node& node) {
+Support integer_product_support(const Node& node) {
   return {.has_kernel = has_fixed_weights(node), .takes_epilogue = true, .unit_stride_inputs = 0b1};
 }
 
 void add_integer_matmul(const Step& step, Compilation& compilation) {
   add_panel_kernel(std::make_unique<IntegerMatMulKernel>(step, compilation, find_integer_routines()), step,
                    compilation);
+}
+
+void add_integer_conv(const Step& step, Compilation& compilation) {
+  add_panel_kernel(std::make_unique<IntegerConvKernel>(step, compilation), step, compilation);
 }
 
 }  // namespace camshaft::cpu

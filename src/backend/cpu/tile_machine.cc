@@ -1,6 +1,5 @@
 // Runs a TileProgram. Every value is a Block, and one that is constant along an axis is computed once along it.
 #include <cstring>
-#include <utility>
 
 #include "backend/cpu/tile_program.h"
 #include "base/memory.h"
@@ -120,37 +119,42 @@ class TileProgram::Machine {
   }
 
   void map(const Operation& operation, Block& value) {
-    MapCall call;
-    call.from = operation.from;
-    call.to = operation.dtype;
-    const std::span operands(call.operands.data(), operation.operand_count);
+    std::array<Block, kMaxOperands> operands;
     int64_t row_strides = 0;
     int64_t column_strides = 0;
-    for (size_t i = 0; i < operands.size(); ++i) {
+    for (int i = 0; i < operation.operand_count; ++i) {
       operands[i] = values_[operation.operands[i]];
       row_strides |= operands[i].row_stride;
       column_strides |= operands[i].column_stride;
     }
-    const Extent extent = extent_of(row_strides, column_strides);
+    Extent extent = extent_of(row_strides, column_strides);
+    value = room_for(operation, extent);
+    if (extent.rows > 1 && value.row_stride == extent.columns * operation.element_bytes) {
+      join_rows(operation, operands.data(), extent);
+    }
+    if (operation.link_count > 1) {
+      return program_.chain_(
+          {extent.rows, extent.columns, value, operands.data(), {operation.links.data(), operation.link_count}});
+    }
+    MapCall call;
     call.rows = extent.rows;
     call.columns = extent.columns;
-    call.result = value = room_for(operation, extent);
-    if (extent.rows > 1) join_rows(operation, call);
+    call.result = value;
+    for (int i = 0; i < operation.operand_count; ++i) call.operands[i] = operands[i];
+    call.from = operation.from;
+    call.to = operation.dtype;
     operation.map(call);
   }
 
-  /// Makes one long row of many, if they lie end to end in every block.
-  void join_rows(const Operation& operation, MapCall& call) const {
-    if (call.result.row_stride != call.columns * operation.element_bytes) return;
+  /// Makes one long row of many, if they lie end to end in every operand.
+  static void join_rows(const Operation& operation, Block* operands, Extent& extent) {
     for (int i = 0; i < operation.operand_count; ++i) {
-      const Block& operand = call.operands[i];
-      const int64_t step = call.columns > 1 ? operand.column_stride : operation.operand_bytes[i];
-      if (operand.row_stride != call.columns * step && (operand.row_stride | operand.column_stride) != 0) return;
+      const Block& operand = operands[i];
+      const int64_t step = extent.columns > 1 ? operand.column_stride : operation.operand_bytes[i];
+      if (operand.row_stride != extent.columns * step && (operand.row_stride | operand.column_stride) != 0) return;
     }
-    for (int i = 0; i < operation.operand_count && call.columns == 1; ++i) {
-      call.operands[i] = call.operands[i].transposed();
-    }
-    call.columns *= std::exchange(call.rows, 1);
+    for (int i = 0; i < operation.operand_count && extent.columns == 1; ++i) operands[i] = operands[i].transposed();
+    extent = {1, extent.rows * extent.columns};
   }
 
   void fold(const Operation& operation, Block& value) {

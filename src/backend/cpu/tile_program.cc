@@ -2,7 +2,10 @@
 #include "backend/cpu/tile_program.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <optional>
+#include <utility>
 
 #include "base/convert.h"
 #include "base/memory.h"
@@ -14,6 +17,36 @@ namespace {
 bool may_overflow(Fn fn) {
   return fn != Fn::kMin && fn != Fn::kMax && fn != Fn::kSelect && fn != Fn::kAnd && fn != Fn::kOr && fn != Fn::kXor &&
          fn != Fn::kShiftRight && !is_predicate(fn);
+}
+
+constexpr uint8_t kAlongRows = 1;
+constexpr uint8_t kAlongColumns = 2;
+
+/// The link that applies `fn` to a chain's value and, if `fn` takes two, to `other`.
+std::optional<Link> link_for(Fn fn, DType dtype, const Instruction& other) {
+  if (dtype == DType::kI32 && (fn == Fn::kAdd || fn == Fn::kSub))
+    return fn == Fn::kAdd ? Link::kAddIntegers : Link::kSubtractIntegers;
+  if (dtype != DType::kF32) return std::nullopt;
+  if (other.kind == Instruction::Kind::kLiteral && !std::isnan(other.real) && (fn == Fn::kMax || fn == Fn::kMin)) {
+    return fn == Fn::kMax ? Link::kAtLeast : Link::kAtMost;
+  }
+  // clang-format off
+  switch (fn) {
+    case Fn::kRound: return Link::kRound;
+    case Fn::kAdd: return Link::kAdd;
+    case Fn::kSub: return Link::kSubtract;
+    case Fn::kMul: return Link::kMultiply;
+    case Fn::kDiv: return Link::kDivide;
+    default: return std::nullopt;
+  }
+  // clang-format on
+}
+
+/// The same with the two operands exchanged.
+std::optional<Link> mirrored(Link link) {
+  if (link == Link::kSubtract) return Link::kSubtractFrom;
+  return link == Link::kAdd || link == Link::kMultiply || link == Link::kAddIntegers ? std::optional(link)
+                                                                                     : std::nullopt;
 }
 
 }  // namespace
@@ -50,6 +83,7 @@ class TileProgram::Builder {
         values_[i] = lower(instruction);
       }
     }
+    form_chains();
     assign_slots();
   }
 
@@ -71,10 +105,24 @@ class TileProgram::Builder {
   int add(Operation operation, std::initializer_list<int> operands = {}) {
     for (const int operand : operands) operation.operands[operation.operand_count++] = operand;
     operation.element_bytes = static_cast<uint8_t>(element_size(operation.dtype));
+    for (int i = 0; i < operation.operand_count; ++i)
+      operation.variation |= program_.operations_[operation.operands[i]].variation;
+    if (operation.kind == Kind::kFoldRows) operation.variation &= ~kAlongRows;
+    if (operation.kind == Kind::kFoldColumns) operation.variation &= ~kAlongColumns;
+    if (operation.kind == Kind::kResult) operation.variation = kAlongRows | kAlongColumns;
+    if (operation.place >= 0) operation.variation |= variation_of(program_.places_[operation.place]);
     operation.copy = find_copy(operation.element_bytes);
     program_.operations_.push_back(operation);
     program_.cost_ += operation.kind != Kind::kLiteral;
     return static_cast<int>(program_.operations_.size()) - 1;
+  }
+
+  uint8_t variation_of(const Place& place) const {
+    uint8_t variation = 0;
+    for (const auto& [axis, stride] : place.strides) {
+      variation |= axis == program_.axes_.row ? kAlongRows : axis == program_.axes_.column ? kAlongColumns : 0;
+    }
+    return variation;
   }
 
   int add_place(const Access& access) {
@@ -100,11 +148,10 @@ class TileProgram::Builder {
     const DType from = type_of(value);
     if (from == dtype) return value;
     const auto [known, is_new] = conversions_.try_emplace({value, dtype});
-    if (is_new) {
-      known->second =
-          add({.kind = Kind::kMap, .from = from, .dtype = dtype, .map = find_conversion(from, dtype)}, {value});
-    }
-    return known->second;
+    if (!is_new) return known->second;
+    Operation map{.kind = Kind::kMap, .from = from, .dtype = dtype, .map = find_conversion(from, dtype)};
+    if (from == DType::kI32 && dtype == DType::kF32) map.links[map.link_count++] = Link::kIntegerToFloat;
+    return known->second = add(map, {value});
   }
 
   /// An instruction's value in its computing type. Until then it stays as it was loaded or cast, so that a value which
@@ -159,6 +206,8 @@ class TileProgram::Builder {
       map.operands[map.operand_count++] = computed(instruction.operands[i]);
     }
     map.map = find_map(instruction.fn, type_of(map.operands[map.operand_count - 1]));
+    const Instruction& last = code_[instruction.operands[map.operand_count - 1]];
+    if (const auto link = link_for(instruction.fn, map.dtype, last)) map.links[map.link_count++] = *link;
     constexpr int kCostOfTranscendental = 8;
     if (instruction.fn >= Fn::kExp || instruction.fn == Fn::kPow) program_.cost_ += kCostOfTranscendental;
     return wrapped(add(map), instruction);
@@ -190,13 +239,40 @@ class TileProgram::Builder {
                {converted(value, wide)});
   }
 
+  std::vector<int> count_uses() const {
+    std::vector<int> uses(program_.operations_.size());
+    for (const Operation& operation : program_.operations_) {
+      for (int i = 0; i < operation.operand_count; ++i) ++uses[operation.operands[i]];
+    }
+    return uses;
+  }
+
+  /// Has each link take over the chain that it continues, unless that is smaller or has another reader.
+  void form_chains() {
+    std::vector<Operation>& operations = program_.operations_;
+    const std::vector<int> uses = count_uses();
+    for (Operation& next : operations) {
+      for (int side = 0; side < next.operand_count && next.link_count == 1; ++side) {
+        Operation& chain = operations[next.operands[side]];
+        const std::optional<Link> link = side == 0 ? next.links[0] : mirrored(next.links[0]);
+        const bool has_room = chain.link_count > 0 && chain.link_count + 1 < kMaxOperands;
+        if (!link || !has_room || uses[next.operands[side]] > 1 || chain.variation != next.variation) continue;
+        if (next.operand_count == 2) chain.operands[chain.operand_count++] = next.operands[1 - side];
+        chain.links[chain.link_count++] = *link;
+        next.operands = chain.operands;
+        next.operand_count = std::exchange(chain.operand_count, 0);
+        next.links = chain.links;
+        next.link_count = chain.link_count;
+      }
+    }
+  }
+
   /// Gives each value the slot that was freed last, which is the likeliest to be in cache.
   void assign_slots() {
     std::vector<Operation>& operations = program_.operations_;
-    std::vector<int> uses(operations.size());
+    std::vector<int> uses = count_uses();
     int64_t widest = 4;
     for (const Operation& operation : operations) {
-      for (int i = 0; i < operation.operand_count; ++i) ++uses[operation.operands[i]];
       widest = std::max<int64_t>(widest, operation.element_bytes);
     }
     // Literals never write to their slots, so they keep to their own.
@@ -220,6 +296,10 @@ class TileProgram::Builder {
         operation.operand_bytes[i] = source.element_bytes;
       }
     }
+    // What a chain took over has no operands left.
+    std::erase_if(operations, [](const Operation& operation) {
+      return operation.kind == Kind::kMap && operation.operand_count == 0;
+    });
     if (slots > kMaxSlots) {
       fail(Code::kResourceExhausted, "values alive at once in a fused loop: expected at most {}, got {}", kMaxSlots,
            slots);

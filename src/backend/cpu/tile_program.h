@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/cpu/chain.h"
 #include "backend/cpu/tile_primitives.h"
 
 namespace camshaft::cpu {
@@ -72,6 +73,7 @@ class TileProgram {
  private:
   static constexpr size_t kSlotSpace = size_t{128} << 10;
   static constexpr int kMaxSlots = 512;
+  static constexpr int kMaxOperands = 12;
 
   struct Place {
     BufferId buffer = -1;
@@ -103,8 +105,13 @@ class TileProgram {
     uint8_t element_bytes = 4;
     uint8_t operand_count = 0;
     /// Positions of operations while the program is built, and then slots.
-    std::array<int, 3> operands = {};
-    std::array<uint8_t, 3> operand_bytes = {};
+    std::array<int, kMaxOperands> operands = {};
+    std::array<uint8_t, kMaxOperands> operand_bytes = {};
+    /// A map that a chain can do has one link. With more, it is a chain.
+    uint8_t link_count = 0;
+    std::array<Link, kMaxOperands> links = {};
+    /// Whether its value may differ between rows (bit 0) and between columns (bit 1).
+    uint8_t variation = 0;
     int slot = 0;
     int place = -1;
     /// Where a later store will put this value, so that it can be made there.
@@ -133,6 +140,7 @@ class TileProgram {
   std::vector<Operation> operations_;
   std::vector<Place> places_;
   std::vector<Gather> gathers_;
+  ChainFunction chain_ = find_chain();
   /// Which axes of a tile lead from one row of a reducing loop to the next.
   bool keeps_rows_ = false;
   bool keeps_columns_ = false;

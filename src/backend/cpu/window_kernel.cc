@@ -6,6 +6,7 @@
 #include "backend/cpu/epilogue.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/view_ref.h"
+#include "backend/cpu/window_axis.h"
 #include "backend/cpu/work_sharing.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -23,13 +24,6 @@ using Floats = hn::ScalableTag<float>;
 using F = hn::Vec<Floats>;
 constexpr Floats kF;
 constexpr int64_t kLanes = hn::MaxLanes(kF);
-
-/// The cells of one window that lie inside the input, on one axis. Positions are in elements.
-struct Taps {
-  int64_t start;
-  int64_t count;
-  int64_t step;
-};
 
 template <Fn kFn, int kVectors>
 HWY_INLINE void fold_channels(const float* x, const Taps& rows, const Taps& columns, size_t lanes, float* result) {
@@ -49,38 +43,6 @@ HWY_INLINE void fold_channels(const float* x, const Taps& rows, const Taps& colu
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) store_first(totals[v], kF, result + v * kLanes, lanes);
 }
-
-class WindowAxis {
- public:
-  WindowAxis(const Step& step, const CompileContext& context, int axis)
-      : kernel_(step.node->attributes.integers("kernel")[axis]),
-        stride_(step.node->attributes.integers("strides")[axis]),
-        dilation_(step.node->attributes.integers("dilations")[axis]),
-        padding_(context.sizes.add(step.node->attributes.dims("padding")[axis])),
-        input_size_(context.sizes.add(step.inputs[0].shape[axis + 1])),
-        input_stride_(context.sizes.add(step.inputs[0].strides[axis + 1])),
-        output_size_(context.sizes.add(step.node->types[0].shape[axis + 1])) {}
-
-  int64_t kernel() const { return kernel_; }
-  int64_t output_size(const Frame& frame) const { return frame[output_size_]; }
-
-  Taps taps(const Frame& frame, int64_t output) const {
-    const int64_t start = output * stride_ - frame[padding_];
-    const int64_t room = frame[input_size_] - start;
-    const int64_t first = start >= 0 ? 0 : divide_up(-start, dilation_);
-    const int64_t end = room > (kernel_ - 1) * dilation_ ? kernel_ : divide_up(std::max<int64_t>(room, 0), dilation_);
-    return {(start + first * dilation_) * frame[input_stride_], end - first, dilation_ * frame[input_stride_]};
-  }
-
- private:
-  int64_t kernel_;
-  int64_t stride_;
-  int64_t dilation_;
-  SizeRef padding_;
-  SizeRef input_size_;
-  SizeRef input_stride_;
-  SizeRef output_size_;
-};
 
 template <Fn kFn>
 class WindowKernel final : public Kernel {
