@@ -6,6 +6,8 @@
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/library.h"
 #include "backend/cuda/queue.h"
+#include "backend/cuda/separable/depthwise_block.h"
+#include "backend/cuda/separable/squeeze_excite.h"
 #include "backend/cuda/tuner.h"
 #include "base/format.h"
 #include "base/progress.h"
@@ -19,6 +21,8 @@ Selection select_plain(Compilation& compilation, StepId first) {
 
 /// The most specific comes first. The last takes every step.
 constexpr Selector* kSelectors[] = {
+    select_depthwise_block,
+    select_squeeze_excite,
     select_loops,
     select_plain,
 };

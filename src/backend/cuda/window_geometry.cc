@@ -54,11 +54,14 @@ std::string define_window(KernelSource& source, const WindowGeometry& geometry) 
 static constexpr int kRows = {kernel_rows}, kColumns = {kernel_columns};
 const {element}* image;
 {offset} top, left;
+INLINE void place(const Args& a, i64 index, {offset} output_y, {offset} output_x) {{
+image = {input} + index * {image_pitch};
+top = output_y * {row_stride} - {top_padding};
+left = output_x * {column_stride} - {left_padding};
+}}
 INLINE void place(const Args& a, {pixel} pixel) {{
 const {pixel} line = pixel / {pixel}({output_width});
-left = {offset}(pixel % {pixel}({output_width})) * {column_stride} - {left_padding};
-top = {offset}(line % {pixel}({output_height})) * {row_stride} - {top_padding};
-image = {input} + i64(line / {pixel}({output_height})) * {image_pitch};
+place(a, line / {pixel}({output_height}), line % {pixel}({output_height}), pixel % {pixel}({output_width}));
 }}
 INLINE {offset} y(int row) const {{ return top + row * {offset}({row_dilation}); }}
 INLINE {offset} x(int column) const {{ return left + column * {offset}({column_dilation}); }}

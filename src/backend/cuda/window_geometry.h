@@ -33,6 +33,7 @@ struct WindowGeometry {
 ///     struct Name {
 ///       static constexpr int kRows, kColumns;  // Of taps.
 ///       void place(const Args& a, u64 pixel);
+///       void place(const Args& a, i64 image, int y, int x);
 ///       bool has(const Args& a, int row, int column) const;  // Whether that tap lies inside the input.
 ///       const T* at(const Args& a, int row, int column) const;  // Its first channel.
 ///     };

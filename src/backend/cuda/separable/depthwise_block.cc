@@ -1,0 +1,247 @@
+#include "backend/cuda/separable/depthwise_block.h"
+
+#include <algorithm>
+
+#include "backend/cuda/loop_function.h"
+#include "backend/cuda/separable/squeeze_excite.h"
+#include "backend/cuda/separable/tiling.h"
+#include "base/convert.h"
+#include "base/format.h"
+#include "base/memory.h"
+#include "passes/view.h"
+
+namespace camshaft::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kChunk = 8;
+/// A thread holds its filter in registers.
+constexpr int kMaxTaps = 25;
+/// The patches of a convolution in front are gathered element by element, which suits the first layer of a network.
+constexpr int kMaxGatheredDepth = 32;
+
+/// The convolution that makes the depthwise one's input.
+struct Expansion {
+  /// [filters, depth...].
+  ConstantView weights;
+  Loop epilogue;
+  /// The rows of a dense layer, or else the windows of a wider convolution.
+  View rows;
+  std::optional<WindowGeometry> windows;
+
+  int64_t depth() const { return element_count(std::span(weights.shape).subspan(1)); }
+};
+
+struct Block {
+  std::vector<StepId> steps;
+  std::optional<Expansion> expansion;
+  StepId depthwise = -1;
+  std::optional<SqueezeExcite> gating;
+};
+
+bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
+
+bool is_tileable_depthwise(const Compilation& compilation, const Step& step) {
+  if (step.kind != Step::Kind::kConv || !compilation.constant_view(step.inputs[1])) return false;
+  const WindowGeometry geometry(step);
+  const View& input = geometry.input;
+  const std::optional<Sizes> image = constant_sizes(std::span(input.shape).subspan(1));
+  return image && geometry.is_depthwise() && geometry.groups % kChunk == 0 && geometry.taps() <= kMaxTaps &&
+         geometry.strides[0] == geometry.strides[1] && geometry.dilations == std::array<int64_t, 2>{1, 1} &&
+         constant_sizes(geometry.padding) && constant_sizes(geometry.output) && element_count(*image) > 0 &&
+         element_count(*image) <= kSmallSize && is_half(compilation.buffer(input.buffer).dtype) &&
+         fills_temporary(compilation, input, input.shape);
+}
+
+std::optional<Expansion> match_expansion(const Compilation& compilation, StepId id) {
+  if (std::optional<DenseLayer> layer = as_dense_layer(compilation, id)) {
+    if (!is_multiple(layer->input.shape[1], kChunk) || !compilation.is_aligned(layer->input, kChunk))
+      return std::nullopt;
+    return Expansion{.weights = layer->weights, .epilogue = layer->epilogue, .rows = layer->input};
+  }
+  const Step& step = compilation.step(id);
+  const std::optional<ConstantView> weights =
+      step.kind == Step::Kind::kConv ? compilation.constant_view(step.inputs[1]) : std::nullopt;
+  if (!weights) return std::nullopt;
+  Expansion expansion = {
+      .weights = *weights, .epilogue = epilogue_of(compilation, step), .windows = WindowGeometry(step)};
+  if (expansion.windows->groups != 1 || expansion.depth() > kMaxGatheredDepth) return std::nullopt;
+  return expansion;
+}
+
+/// Lets a convolution that gathers its patches read them from where a plain copy would have fetched them.
+bool absorb_copy(const Compilation& compilation, const Loop& copy, Expansion& expansion) {
+  if (!expansion.windows) return false;
+  View& input = expansion.windows->input;
+  if (sole_result(compilation, copy) != input.buffer || !fills_temporary(compilation, input, input.shape)) return false;
+  const std::optional<View> origin = reshape(View{copy.code[0].access, copy.sizes}, input.shape);
+  if (!origin || reads_from(expansion.epilogue, input.buffer)) return false;
+  input = *origin;
+  return true;
+}
+
+/// The step that alone reads the only result of `loop`.
+std::optional<StepId> follower(const Compilation& compilation, const Loop& loop) {
+  const std::optional<BufferId> result = sole_result(compilation, loop);
+  return result ? sole_reader(compilation, *result) : std::nullopt;
+}
+
+std::optional<Block> match_front(const Compilation& compilation, StepId first) {
+  const Step& step = compilation.step(first);
+  if (is_tileable_depthwise(compilation, step)) return Block{.steps = {first}, .depthwise = first};
+  const bool is_copy = step.kind == Step::Kind::kLoop && step.loop.code.size() == 2 &&
+                       step.loop.code[0].kind == Instruction::Kind::kLoad;
+  const std::optional<StepId> dense = is_copy ? follower(compilation, step.loop) : first;
+  std::optional<Expansion> expansion = dense ? match_expansion(compilation, *dense) : std::nullopt;
+  if (!expansion || expansion->depth() == 0 || (is_copy && !absorb_copy(compilation, step.loop, *expansion)))
+    return std::nullopt;
+  const std::optional<StepId> next = follower(compilation, expansion->epilogue);
+  if (!next || !is_tileable_depthwise(compilation, compilation.step(*next))) return std::nullopt;
+
+  const Step& depthwise = compilation.step(*next);
+  const View& input = depthwise.inputs[0];
+  const bool is_same_image =
+      input.shape[3] == Dim(expansion->weights.shape[0]) &&
+      (!expansion->windows || expansion->windows->output == std::array{input.shape[1], input.shape[2]});
+  if (!is_same_image || sole_result(compilation, expansion->epilogue) != input.buffer ||
+      reads_from(depthwise.loop, input.buffer)) {
+    return std::nullopt;
+  }
+  Block block = {.steps = {*dense, *next}, .expansion = std::move(expansion), .depthwise = *next};
+  if (is_copy) block.steps.insert(block.steps.begin(), first);
+  return can_run_together(compilation, block.steps) ? std::optional(block) : std::nullopt;
+}
+
+void add_gating(const Compilation& compilation, Block& block) {
+  const Step& step = compilation.step(block.depthwise);
+  const std::optional<BufferId> result = sole_result(compilation, epilogue_of(compilation, step));
+  if (!result || compilation.writers(*result).size() != 1) return;
+  const WindowGeometry geometry(step);
+  for (const StepId reader : compilation.readers(*result)) {
+    std::optional<SqueezeExcite> pattern = match_squeeze_excite(compilation, reader);
+    if (!pattern || pattern->input != *result || pattern->channels != geometry.groups ||
+        pattern->batch != geometry.batch())
+      continue;
+    std::vector<StepId> steps = block.steps;
+    steps.insert(steps.end(), pattern->steps.begin(), pattern->steps.end());
+    if (!can_run_together(compilation, steps)) continue;
+    block.steps = std::move(steps);
+    block.gating = std::move(pattern);
+    return;
+  }
+}
+
+std::string load_row(KernelSource& source, const View& rows, const Shape& image) {
+  return format("return narrow_chunk<Sizes::T>(load_aligned<8>({} + (i64(image) * {} + (y * {} + x)) * {} + k));\n",
+                source.read(rows), (image[1] * image[2]).value(), image[2].value(), source.size(rows.strides[0]));
+}
+
+std::string load_patch(KernelSource& source, const WindowGeometry& windows) {
+  const std::string window = define_window(source, windows);
+  return format(R"({0} window;
+window.place(a, image, y, x);
+Vector<float, 8> patch;
+UNROLL for (int i = 0; i < 8; ++i) {{
+const u32 tap = u32(k + i) / {1}, row = tap / window.kColumns, column = tap % window.kColumns;
+const bool is_inside = row < window.kRows && window.has(a, row, column);
+patch[i] = is_inside ? to_float(window.at(a, row, column)[u32(k + i) % {1} * i64({2})]) : 0.0f;
+}}
+return narrow_chunk<Sizes::T>(patch);
+)",
+                window, windows.channels().value(), source.size(windows.input.strides[3]));
+}
+
+void define_input(KernelSource& source, const Block& block, const View& image) {
+  const View own_rows = {{.buffer = image.buffer, .strides = {image.shape[3], 1}}, {}};
+  const std::string body = block.expansion && block.expansion->windows
+                               ? load_patch(source, *block.expansion->windows)
+                               : load_row(source, block.expansion ? block.expansion->rows : own_rows, image.shape);
+  source.define(
+      format("struct Input {{\nstatic INLINE uint4 load(const Args& a, u32 image, int y, int x, int k) {{\n{}}}\n}};\n",
+             body));
+}
+
+void define_sizes(KernelSource& source, const TilingProblem& problem, const Tiling& tiling) {
+  const WindowGeometry& geometry = problem.geometry;
+  source.define(format(R"(struct Sizes {{
+using T = {};
+static constexpr int kInputHeight = {}, kInputWidth = {}, kOutputHeight = {}, kOutputWidth = {}, kChannels = {};
+static constexpr int kRows = {}, kColumns = {}, kStride = {}, kTopPadding = {}, kLeftPadding = {}, kDepth = {};
+static constexpr int kTileHeight = {}, kTileWidth = {}, kSlice = {}, kStrip = {};
+}};
+)",
+                       storage_type(source.compilation().buffer(geometry.input.buffer).dtype),
+                       geometry.input.shape[1].value(), geometry.input.shape[2].value(), geometry.output[0].value(),
+                       geometry.output[1].value(), geometry.groups, geometry.kernel[0], geometry.kernel[1],
+                       geometry.strides[0], geometry.padding[0].value(), geometry.padding[1].value(), problem.depth,
+                       tiling.height, tiling.width, tiling.slice, tiling.strip));
+}
+
+/// [filters, depth] in rows of whole chunks.
+const void* dense_weights(Weights& weights, const Expansion& expansion, DType dtype) {
+  const int64_t depth = expansion.depth();
+  const int64_t pitch = round_up<int64_t>(depth, kChunk);
+  const ConstantView& view = expansion.weights;
+  if (view.shape.size() == 2) return weights.dense(view, dtype, pitch);
+  const Tensor flat = gather_strided(view.tensor, view.shape, view.strides, view.offset);
+  return weights.dense({flat, {view.shape[0], depth}, {depth, 1}}, dtype, pitch);
+}
+
+KernelPtr make_block(Compilation& compilation, const Block& block, const TilingProblem& problem, const Tiling& tiling) {
+  const Step& step = compilation.step(block.depthwise);
+  const View& image = step.inputs[0];
+  const DType dtype = compilation.buffer(image.buffer).dtype;
+  KernelSource source(compilation);
+  source.include("depthwise_block.cuh");
+  define_sizes(source, problem, tiling);
+  define_input(source, block, image);
+
+  std::string expansion = "void";
+  std::string weights = "nullptr";
+  if (block.expansion) {
+    expansion = define_loop_function(source, block.expansion->epilogue,
+                                     {.width = tiling.slice / 4, .returned = image.buffer, .unstored = {image.buffer}});
+    weights = source.weights(dense_weights(compilation.weights, *block.expansion, dtype), dtype);
+  }
+  const std::string epilogue = define_loop_function(source, epilogue_of(compilation, step),
+                                                    {.width = 2, .returned = block.gating ? block.gating->input : -1});
+  const ConstantView filters = compilation.constant_view(step.inputs[1])->transposed({1, 2, 0});
+  const std::string taps = source.weights(compilation.weights.dense(filters, DType::kF32), DType::kF32);
+
+  std::vector<Call> calls;
+  std::string squeeze = "gating::NoSqueeze";
+  std::string arguments = "nullptr, 0, nullptr";
+  if (block.gating) {
+    const Shares shares(compilation, *block.gating, tiling.blocks_per_image);
+    squeeze = format("gating::Squeeze<Sizes::kChannels, Sizes::kSlice, {}>", problem.squeezed);
+    arguments = squeeze_arguments(source, *block.gating, shares);
+    calls.push_back(excite_call(compilation, *block.gating, shares));
+  }
+  const std::string body = format("separable::run<Sizes, Input, {}, {}, {}>(a, {}, {}, {});\n", expansion, epilogue,
+                                  squeeze, weights, taps, arguments);
+  const LaunchShape shape = {.grid = {image.shape[0] * tiling.blocks_per_image, 1, 1},
+                             .threads = kThreads,
+                             .shared_bytes = tiling.shared_bytes};
+  calls.insert(calls.begin(), source.finish("depthwise_block", body, shape));
+  return make_kernel(std::move(calls));
+}
+
+}  // namespace
+
+Selection select_depthwise_block(Compilation& compilation, StepId first) {
+  std::optional<Block> block = match_front(compilation, first);
+  if (!block) return {};
+  add_gating(compilation, *block);
+  if (block->steps.size() == 1) return {};
+  const TilingProblem problem = {.geometry = WindowGeometry(compilation.step(block->depthwise)),
+                                 .depth = block->expansion ? block->expansion->depth() : 0,
+                                 .squeezed = block->gating ? block->gating->squeezed() : 0};
+  std::vector<std::function<KernelPtr()>> candidates;
+  for (const Tiling& tiling : promising_tilings(problem, compilation.target)) {
+    candidates.emplace_back([&, tiling] { return make_block(compilation, *block, problem, tiling); });
+  }
+  if (candidates.empty()) return {};
+  return {compilation.choose(block->steps, candidates), block->steps};
+}
+
+}  // namespace camshaft::cuda

@@ -1,0 +1,33 @@
+// How a depthwise block (device/depthwise_block.cuh) is cut into tiles.
+#pragma once
+
+#include <vector>
+
+#include "backend/cuda/window_geometry.h"
+
+namespace camshaft::cuda {
+
+struct Tiling {
+  /// Output pixels and channels of one block.
+  int height = 1;
+  int width = 1;
+  int slice = 16;
+  /// Neighbouring pixels that one thread sums at once.
+  int strip = 1;
+  int64_t blocks_per_image = 0;
+  int shared_bytes = 0;
+};
+
+struct TilingProblem {
+  /// With constant sizes but for the batch.
+  WindowGeometry geometry;
+  /// Of the dense product in front, or 0.
+  int64_t depth = 0;
+  /// The width of the squeeze layer behind, or 0.
+  int64_t squeezed = 0;
+};
+
+/// A few that fit, the one estimated to be fastest first.
+std::vector<Tiling> promising_tilings(const TilingProblem& problem, const Target& target);
+
+}  // namespace camshaft::cuda
