@@ -60,7 +60,8 @@ class CudaBackend final : public Backend {
 
   Support support(const Node& node) const override {
     if (node.op == Op::kComposite) return {};
-    return {.has_kernel = node.op == Op::kWindow || is_computed_in_float(node.inputs[0].dtype())};
+    return {.has_kernel = node.op == Op::kWindow || is_computed_in_float(node.inputs[0].dtype()),
+            .narrow_inputs = 0b11};
   }
 
   std::optional<DType> narrow_type() const override { return target_.narrow_type(); }

@@ -62,11 +62,11 @@ bool Compilation::can_join(StepId later, std::span<const StepId> group) const {
   const auto are_done = [&](std::span<const StepId> steps) {
     return std::ranges::all_of(steps, [&](StepId id) { return id >= later || is_taken(id) || contains(group, id); });
   };
+  // Steps that write one buffer write separate parts of it, but for a scatter, which counts as its reader too.
   const Step& joining = step(later);
   return !is_taken(later) && !joining.is_alias_copy &&
          std::ranges::all_of(joining.reads(), [&](BufferId id) { return are_done(writers(id)); }) &&
-         std::ranges::all_of(joining.writes(),
-                             [&](BufferId id) { return are_done(writers(id)) && are_done(readers(id)); });
+         std::ranges::all_of(joining.writes(), [&](BufferId id) { return are_done(readers(id)); });
 }
 
 bool Compilation::is_private(BufferId id, std::span<const StepId> group) const {

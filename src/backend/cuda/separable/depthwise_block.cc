@@ -241,6 +241,10 @@ Selection select_depthwise_block(Compilation& compilation, StepId first) {
     candidates.emplace_back([&, tiling] { return make_block(compilation, *block, problem, tiling); });
   }
   if (candidates.empty()) return {};
+  if (block->gating && compilation.is_private(block->gating->input, block->steps)) {
+    // It is about to be scaled by its gates and rounded anyway, and its means are taken before this rounding.
+    compilation.schedule.buffers[block->gating->input].dtype = compilation.buffer(problem.geometry.input.buffer).dtype;
+  }
   return {compilation.choose(block->steps, candidates), block->steps};
 }
 
