@@ -55,7 +55,8 @@ Value excite(Value x, int64_t squeezed) {
 
 Value inverted_residual(Value x, int64_t hidden, int64_t side, int64_t stride, int64_t squeezed = 0) {
   const Value y = swish(convolve(swish(convolve(x, hidden, 1)), hidden, side, stride, hidden));
-  return convolve(squeezed > 0 ? excite(y, squeezed) : y, x.dim(-1).value(), 1);
+  const Value z = convolve(squeezed > 0 ? excite(y, squeezed) : y, x.dim(-1).value(), 1);
+  return stride == 1 ? x + z : z;
 }
 
 Value from_planes(Value x) { return move_axis(x, 1, -1); }
@@ -152,7 +153,12 @@ std::vector<Case> product_cases() {
        [](const Values& x) { return Values{inverted_residual(relu(x[0]), 72, 3, 2)}; },
        batches,
        Precision::kFp16,
-       3},
+       2},
+      {"WideInvertedResidual",
+       {f32("n", 7, 7, 72)},
+       [](const Values& x) { return Values{inverted_residual(relu(x[0]), 440, 3, 1)}; },
+       batches,
+       Precision::kFp16},
       {"GatedInvertedResidual",
        {f32("n", 7, 7, 112)},
        [](const Values& x) { return Values{inverted_residual(relu(x[0]), 680, 5, 1, 170)}; },

@@ -10,6 +10,7 @@ namespace gating {
 
 constexpr int kThreads = 256;
 
+/// The end of the first kernel, and a tail for depthwise_block.cuh.
 /// Thread i holds sums for channel pair i % (kSlice / 2) of the block's slice. `weights` is [kSqueezed, kChannels].
 template <int kChannels, int kSlice, int kSqueezed>
 struct Squeeze {
@@ -19,18 +20,25 @@ struct Squeeze {
   static constexpr int kCount = (kPitch + kGroups - 1) / kGroups;
   Vector<float, 2> weights[kCount];
   float sums[2] = {};
+  float scale;
+  float* shares;
 
   INLINE static int output(int i) { return threadIdx.x / kPairs + i * kGroups; }
-  INLINE Squeeze(const float* all_weights, int channel) {
+  INLINE Squeeze(int first_channel, const float* all_weights, float scale, float* shares)
+      : scale(scale), shares(shares) {
+    const int channel = first_channel + threadIdx.x % kPairs * 2;
     UNROLL for (int i = 0; i < kCount; ++i) {
       weights[i] = {};
       if (output(i) < kSqueezed && channel < kChannels)
         weights[i] = load_aligned<2>(all_weights + output(i) * kChannels + channel);
     }
   }
-  INLINE void add(const float* values) { sums[0] += values[0], sums[1] += values[1]; }
+  template <class Args>
+  INLINE void load(const Args&) {}
+  INLINE void take(int, const float* values) { sums[0] += values[0], sums[1] += values[1]; }
   /// Writes row `blockIdx.x` of `shares`.
-  INLINE void finish(float scale, float* shares) {
+  template <class Args>
+  INLINE void finish(const Args&) {
     const auto plus = [](float x, float y) { return x + y; };
     all_reduce<kGroups, kPairs, kThreads, 2>(sums, plus);
     float products[kCount];
@@ -40,11 +48,6 @@ struct Squeeze {
       if (threadIdx.x % kPairs == 0 && output(i) < kPitch) shares[i64(blockIdx.x) * kPitch + output(i)] = products[i];
     }
   }
-};
-struct NoSqueeze {
-  INLINE NoSqueeze(const float*, int) {}
-  INLINE void add(const float*) {}
-  INLINE void finish(float, float*) {}
 };
 
 /// Which image, tile of pixels and slice of channels a block has.
@@ -62,7 +65,7 @@ INLINE void squeeze(const T* input, const float* weights, float scale, float* sh
   using Tail = Squeeze<kChannels, kSlice, kSqueezed>;
   const Place<(kPixels + kTile - 1) / kTile, kChannels, kSlice> place;
   const int channel = place.first_channel + threadIdx.x % Tail::kPairs * 2;
-  Tail tail(weights, channel);
+  Tail tail(place.first_channel, weights, scale, shares);
   take_turn();
 #pragma unroll 16
   for (int i = 0; i < kTile; i += Tail::kGroups) {
@@ -71,9 +74,9 @@ INLINE void squeeze(const T* input, const float* weights, float scale, float* sh
     if (pixel < kPixels && channel < kChannels)
       pair = load_aligned<2>(input + (i64(place.image) * kPixels + pixel) * kChannels + channel);
     const float values[2] = {to_float(pair[0]), to_float(pair[1])};
-    tail.add(values);
+    tail.take(pixel, values);
   }
-  tail.finish(scale, shares);
+  tail.finish(nullptr);
 }
 
 /// The second kernel. Each image has kShares rows of `shares`, and `weights` is [kChannels, kSqueezed] in rows of whole

@@ -13,12 +13,13 @@
 namespace camshaft::cuda {
 namespace {
 
-constexpr int kThreads = 256;
 constexpr int kChunk = 8;
 /// A thread holds its filter in registers.
 constexpr int kMaxTaps = 25;
 /// The patches of a convolution in front are gathered element by element, which suits the first layer of a network.
 constexpr int kMaxGatheredDepth = 32;
+/// Every tile reads all of the projection's weights.
+constexpr int kMaxProjected = 512;
 
 /// The convolution that makes the depthwise one's input.
 struct Expansion {
@@ -36,7 +37,9 @@ struct Block {
   std::vector<StepId> steps;
   std::optional<Expansion> expansion;
   StepId depthwise = -1;
+  /// At most one of these follows.
   std::optional<SqueezeExcite> gating;
+  std::optional<DenseLayer> projection;
 };
 
 bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
@@ -131,6 +134,25 @@ void add_gating(const Compilation& compilation, Block& block) {
   }
 }
 
+void add_projection(const Compilation& compilation, Block& block) {
+  const Step& step = compilation.step(block.depthwise);
+  const Loop epilogue = epilogue_of(compilation, step);
+  const std::optional<StepId> next = follower(compilation, epilogue);
+  std::optional<DenseLayer> layer = next ? as_dense_layer(compilation, *next) : std::nullopt;
+  if (!layer) return;
+  const View& rows = layer->input;
+  std::vector<StepId> steps = block.steps;
+  steps.push_back(*next);
+  if (sole_result(compilation, epilogue) != rows.buffer || !fills_temporary(compilation, rows, rows.shape) ||
+      rows.shape[1] != step.inputs[0].shape[3] || reads_from(layer->epilogue, rows.buffer) ||
+      layer->weights.shape[0] == 0 || layer->weights.shape[0] > kMaxProjected ||
+      !can_run_together(compilation, steps)) {
+    return;
+  }
+  block.steps = std::move(steps);
+  block.projection = std::move(layer);
+}
+
 std::string load_row(KernelSource& source, const View& rows, const Shape& image) {
   return format("return narrow_chunk<Sizes::T>(load_aligned<8>({} + (i64(image) * {} + (y * {} + x)) * {} + k));\n",
                 source.read(rows), (image[1] * image[2]).value(), image[2].value(), source.size(rows.strides[0]));
@@ -167,14 +189,14 @@ void define_sizes(KernelSource& source, const TilingProblem& problem, const Tili
 using T = {};
 static constexpr int kInputHeight = {}, kInputWidth = {}, kOutputHeight = {}, kOutputWidth = {}, kChannels = {};
 static constexpr int kRows = {}, kColumns = {}, kStride = {}, kTopPadding = {}, kLeftPadding = {}, kDepth = {};
-static constexpr int kTileHeight = {}, kTileWidth = {}, kSlice = {}, kStrip = {};
+static constexpr int kTileHeight = {}, kTileWidth = {}, kSlice = {}, kStrip = {}, kTeams = {}, kTeamThreads = {};
 }};
 )",
                        storage_type(source.compilation().buffer(geometry.input.buffer).dtype),
                        geometry.input.shape[1].value(), geometry.input.shape[2].value(), geometry.output[0].value(),
                        geometry.output[1].value(), geometry.groups, geometry.kernel[0], geometry.kernel[1],
                        geometry.strides[0], geometry.padding[0].value(), geometry.padding[1].value(), problem.depth,
-                       tiling.height, tiling.width, tiling.slice, tiling.strip));
+                       tiling.height, tiling.width, tiling.slice, tiling.strip, tiling.teams, tiling.team_threads));
 }
 
 /// [filters, depth] in rows of whole chunks.
@@ -185,6 +207,33 @@ const void* dense_weights(Weights& weights, const Expansion& expansion, DType dt
   if (view.shape.size() == 2) return weights.dense(view, dtype, pitch);
   const Tensor flat = gather_strided(view.tensor, view.shape, view.strides, view.offset);
   return weights.dense({flat, {view.shape[0], depth}, {depth, 1}}, dtype, pitch);
+}
+
+/// Declares `tail`, and adds the calls that must follow.
+std::string declare_tail(KernelSource& source, const Block& block, const Tiling& tiling,
+                         std::vector<Call>& later_calls) {
+  Compilation& compilation = source.compilation();
+  if (block.gating) {
+    source.include("squeeze_excite.cuh");
+    const Shares shares(compilation, *block.gating, tiling.blocks_per_image);
+    later_calls.push_back(excite_call(compilation, *block.gating, shares));
+    return format("gating::Squeeze<Sizes::kChannels, Sizes::kSlice, {}> tail(tile.first_channel, {});\n",
+                  block.gating->squeezed(), squeeze_arguments(source, *block.gating, shares));
+  }
+  if (!block.projection) return "separable::NoTail tail;\n";
+  const DType dtype = compilation.buffer(compilation.step(block.depthwise).inputs[0].buffer).dtype;
+  const std::string epilogue = define_loop_function(source, block.projection->epilogue, {.width = 4});
+  return format("separable::Projection<Sizes, {}, {}, {}> tail(a, tile, {});\n", block.projection->weights.shape[0],
+                epilogue, tiling.team_bytes,
+                source.weights(compilation.weights.dense(block.projection->weights, dtype), dtype));
+}
+
+LoopFunctionOptions depthwise_options(const Block& block) {
+  if (block.projection) {
+    const BufferId result = block.projection->input.buffer;
+    return {.width = 2, .returned = result, .unstored = {result}};
+  }
+  return {.width = 2, .returned = block.gating ? block.gating->input : -1};
 }
 
 KernelPtr make_block(Compilation& compilation, const Block& block, const TilingProblem& problem, const Tiling& tiling) {
@@ -203,49 +252,49 @@ KernelPtr make_block(Compilation& compilation, const Block& block, const TilingP
                                      {.width = tiling.slice / 4, .returned = image.buffer, .unstored = {image.buffer}});
     weights = source.weights(dense_weights(compilation.weights, *block.expansion, dtype), dtype);
   }
-  const std::string epilogue = define_loop_function(source, epilogue_of(compilation, step),
-                                                    {.width = 2, .returned = block.gating ? block.gating->input : -1});
+  const std::string epilogue = define_loop_function(source, epilogue_of(compilation, step), depthwise_options(block));
   const ConstantView filters = compilation.constant_view(step.inputs[1])->transposed({1, 2, 0});
   const std::string taps = source.weights(compilation.weights.dense(filters, DType::kF32), DType::kF32);
-
   std::vector<Call> calls;
-  std::string squeeze = "gating::NoSqueeze";
-  std::string arguments = "nullptr, 0, nullptr";
-  if (block.gating) {
-    const Shares shares(compilation, *block.gating, tiling.blocks_per_image);
-    squeeze = format("gating::Squeeze<Sizes::kChannels, Sizes::kSlice, {}>", problem.squeezed);
-    arguments = squeeze_arguments(source, *block.gating, shares);
-    calls.push_back(excite_call(compilation, *block.gating, shares));
-  }
-  const std::string body = format("separable::run<Sizes, Input, {}, {}, {}>(a, {}, {}, {});\n", expansion, epilogue,
-                                  squeeze, weights, taps, arguments);
+  const std::string body =
+      format("const separable::Tile<Sizes> tile;\n{}separable::run<Sizes, Input, {}, {}>(a, tile, {}, {}, tail);\n",
+             declare_tail(source, block, tiling, calls), expansion, epilogue, weights, taps);
   const LaunchShape shape = {.grid = {image.shape[0] * tiling.blocks_per_image, 1, 1},
-                             .threads = kThreads,
-                             .shared_bytes = tiling.shared_bytes};
+                             .threads = tiling.teams * tiling.team_threads,
+                             .shared_bytes = tiling.shared_bytes,
+                             .cluster = {block.projection ? tiling.ranks : 1, 1, 1}};
   calls.insert(calls.begin(), source.finish("depthwise_block", body, shape));
   return make_kernel(std::move(calls));
+}
+
+Selection select_tiling(Compilation& compilation, const Block& block) {
+  if (block.steps.size() == 1) return {};
+  const TilingProblem problem = {.geometry = WindowGeometry(compilation.step(block.depthwise)),
+                                 .depth = block.expansion ? block.expansion->depth() : 0,
+                                 .squeezed = block.gating ? block.gating->squeezed() : 0,
+                                 .projected = block.projection ? block.projection->weights.shape[0] : 0};
+  std::vector<std::function<KernelPtr()>> candidates;
+  for (const Tiling& tiling : promising_tilings(problem, compilation.target)) {
+    candidates.emplace_back([&, tiling] { return make_block(compilation, block, problem, tiling); });
+  }
+  if (candidates.empty()) return {};
+  if (block.gating && compilation.is_private(block.gating->input, block.steps)) {
+    // It is about to be scaled by its gates and rounded anyway, and its means are taken before this rounding.
+    compilation.schedule.buffers[block.gating->input].dtype = compilation.buffer(problem.geometry.input.buffer).dtype;
+  }
+  return {compilation.choose(block.steps, candidates), block.steps};
 }
 
 }  // namespace
 
 Selection select_depthwise_block(Compilation& compilation, StepId first) {
-  std::optional<Block> block = match_front(compilation, first);
-  if (!block) return {};
-  add_gating(compilation, *block);
-  if (block->steps.size() == 1) return {};
-  const TilingProblem problem = {.geometry = WindowGeometry(compilation.step(block->depthwise)),
-                                 .depth = block->expansion ? block->expansion->depth() : 0,
-                                 .squeezed = block->gating ? block->gating->squeezed() : 0};
-  std::vector<std::function<KernelPtr()>> candidates;
-  for (const Tiling& tiling : promising_tilings(problem, compilation.target)) {
-    candidates.emplace_back([&, tiling] { return make_block(compilation, *block, problem, tiling); });
-  }
-  if (candidates.empty()) return {};
-  if (block->gating && compilation.is_private(block->gating->input, block->steps)) {
-    // It is about to be scaled by its gates and rounded anyway, and its means are taken before this rounding.
-    compilation.schedule.buffers[block->gating->input].dtype = compilation.buffer(problem.geometry.input.buffer).dtype;
-  }
-  return {compilation.choose(block->steps, candidates), block->steps};
+  const std::optional<Block> front = match_front(compilation, first);
+  if (!front) return {};
+  Block whole = *front;
+  add_gating(compilation, whole);
+  if (!whole.gating) add_projection(compilation, whole);
+  Selection selection = select_tiling(compilation, whole);
+  return selection.kernel ? std::move(selection) : select_tiling(compilation, *front);
 }
 
 }  // namespace camshaft::cuda

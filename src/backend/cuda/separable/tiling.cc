@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "base/memory.h"
 
 namespace camshaft::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kMaxThreads = 384;
+constexpr int kMaxTeams = 8;
+constexpr int kMaxClusterBlocks = 8;
+constexpr int kBarrierBytes = 16;
 constexpr int kMaxTileSide = 32;
 constexpr size_t kCandidates = 8;
 /// These bound the registers and the length of the unrolled code.
@@ -25,44 +29,101 @@ std::vector<int> even_sides(int64_t size, int multiple) {
   return sides;
 }
 
-/// Completes the tiling and gives its rough cost in cycles, unless it does not fit.
-std::optional<int64_t> estimate(const TilingProblem& problem, const Target& target, Tiling& tiling) {
+/// How often a thread goes through each phase.
+struct Work {
+  int64_t cells = 0;
+  int64_t steps = 0;
+  int64_t rounds = 0;
+  int64_t passes = 0;
+  int64_t products = 0;
+  int64_t sums = 0;
+};
+
+/// Also completes the tiling.
+Work work_of(const TilingProblem& problem, Tiling& tiling) {
   const WindowGeometry& geometry = problem.geometry;
   const int64_t stride = geometry.strides[0];
-  const int64_t cells =
-      ((tiling.height - 1) * stride + geometry.kernel[0]) * ((tiling.width - 1) * stride + geometry.kernel[1]);
-  const int64_t steps = divide_up<int64_t>(problem.depth, 32);
-  const int64_t rounds = divide_up<int64_t>(cells, problem.depth > 0 ? kThreads / 2 : kThreads * 8 / tiling.slice);
-  const int64_t passes = divide_up(tiling.height * tiling.width / tiling.strip * tiling.slice / 2, kThreads);
-  if (rounds > kMaxRounds || 2 * rounds * steps > kMaxOperandLoads || passes * tiling.strip > kMaxPixelsPerThread)
-    return std::nullopt;
+  const int64_t pixels = tiling.height * tiling.width;
+  Work work = {
+      .cells = ((tiling.height - 1) * stride + geometry.kernel[0]) * ((tiling.width - 1) * stride + geometry.kernel[1]),
+      .steps = divide_up<int64_t>(problem.depth, 32)};
+  work.rounds = divide_up<int64_t>(
+      work.cells, problem.depth > 0 ? tiling.team_threads / 2 : tiling.team_threads * 8 / tiling.slice);
+  work.passes = divide_up<int64_t>(pixels / tiling.strip * tiling.slice / 2, tiling.team_threads);
+  tiling.ranks = static_cast<int>(divide_up<int64_t>(geometry.groups, tiling.slice * tiling.teams));
   tiling.blocks_per_image = divide_up<int64_t>(geometry.output[0].value(), tiling.height) *
-                            divide_up<int64_t>(geometry.output[1].value(), tiling.width) *
-                            divide_up<int64_t>(geometry.filters.value(), tiling.slice);
-  tiling.shared_bytes = static_cast<int>(2 * (cells * (tiling.slice + 8) + steps * 32 * tiling.slice));
+                            divide_up<int64_t>(geometry.output[1].value(), tiling.width) * tiling.ranks;
+  tiling.team_bytes =
+      static_cast<int>(2 * tiling.teams * (work.cells * (tiling.slice + 8) + work.steps * 32 * tiling.slice));
+  tiling.shared_bytes = tiling.team_bytes;
+  if (problem.projected == 0) return work;
 
-  // Instructions of one thread. Two warps take turns on each scheduler.
-  const int64_t fill = problem.depth > 0 ? rounds * (40 + steps * (4 + tiling.slice) + 4 * tiling.slice) : rounds * 20;
-  const int64_t span = (tiling.strip - 1) * stride + geometry.kernel[1];
-  const int64_t sum = passes * (20 + 3 * geometry.kernel[0] * span + tiling.strip * (2 * geometry.taps() + 25));
+  const int64_t warps = tiling.teams * tiling.team_threads / 32;
+  const int64_t panels = divide_up<int64_t>(problem.projected, 16);
+  const int64_t owned = divide_up<int64_t>(divide_up<int64_t>(pixels, 8) * panels, tiling.ranks);
+  work.products = divide_up(divide_up<int64_t>(pixels, 16) * panels, warps);
+  work.sums = divide_up(owned, warps);
+  tiling.shared_bytes +=
+      static_cast<int>(panels * tiling.teams * 1024 + round_up<int64_t>(pixels, 16) * (tiling.teams | 1) * 64 +
+                       tiling.ranks * owned * 512 + kBarrierBytes);
+  return work;
+}
+
+bool fits(const TilingProblem& problem, const Target& target, const Tiling& tiling, const Work& work) {
+  const int most_ranks = target.has_clusters() ? kMaxClusterBlocks : 1;
+  return work.rounds <= kMaxRounds && 2 * work.rounds * work.steps <= kMaxOperandLoads &&
+         work.passes * tiling.strip <= kMaxPixelsPerThread && work.products <= kMaxRounds && work.sums <= kMaxRounds &&
+         tiling.shared_bytes <= target.shared_bytes && (problem.projected == 0 || tiling.ranks <= most_ranks);
+}
+
+/// Roughly.
+int64_t cycles_of(const TilingProblem& problem, const Target& target, const Tiling& tiling, const Work& work) {
+  const WindowGeometry& geometry = problem.geometry;
+  const int64_t span = (tiling.strip - 1) * geometry.strides[0] + geometry.kernel[1];
+  const int64_t fill = work.rounds * (problem.depth > 0 ? 40 + work.steps * (4 + tiling.slice) + 4 * tiling.slice : 20);
+  const int64_t sum = work.passes * (20 + 3 * geometry.kernel[0] * span + tiling.strip * (2 * geometry.taps() + 25));
+  const int64_t project = work.products * (40 + 16 * tiling.teams) + work.sums * (30 + 5 * tiling.ranks);
   constexpr int kSetup = 100;
+  // Four schedulers issue an instruction per cycle, and one warp can use only about every third cycle.
+  const int64_t warps = tiling.teams * tiling.team_threads / 32;
+  const int64_t issuing = (kSetup + fill + sum + project) * std::max<int64_t>(warps, 10) / 4;
+
   constexpr int kBytesPerCycle = 48;
-  const int64_t loading = 2 * cells * std::max<int64_t>(problem.depth, tiling.slice) / kBytesPerCycle;
-  const int64_t waves = divide_up<int64_t>(geometry.batch().hint() * tiling.blocks_per_image, target.multiprocessors);
-  const int64_t adding_shares = 4 * tiling.blocks_per_image * problem.squeezed / kBytesPerCycle;
-  return std::max<int64_t>(waves, 1) * (2 * (kSetup + fill + sum) + loading) + adding_shares;
+  const int64_t channels = tiling.slice * tiling.teams;
+  const int64_t inputs = 2 * work.cells * (problem.depth > 0 ? problem.depth : channels);
+  // Much of the weights' transfer hides behind the kernel before.
+  const int64_t weights = channels * (problem.depth + problem.projected);
+  // Clusters leave some multiprocessors unused.
+  const int usable = target.multiprocessors * (problem.projected > 0 && tiling.ranks > 2 ? 27 : 32) / 32;
+  const int64_t waves =
+      std::max<int64_t>(1, divide_up<int64_t>(geometry.batch().hint() * tiling.blocks_per_image, usable));
+  const int64_t shares = 4 * tiling.blocks_per_image * problem.squeezed;
+  return waves * (issuing + (inputs + weights) / kBytesPerCycle) + shares / kBytesPerCycle;
+}
+
+/// The ways of forming a block, with the tile left open.
+std::vector<Tiling> block_shapes(const TilingProblem& problem) {
+  if (problem.projected == 0) return {{.slice = 16}, {.slice = 32}};
+  std::vector<Tiling> shapes;
+  for (int teams = 1; teams <= std::min<int64_t>(kMaxTeams, divide_up<int64_t>(problem.geometry.groups, 32)); ++teams) {
+    for (const int threads : {32, 64, 96, 128, 256}) {
+      if (teams * threads <= kMaxThreads) shapes.push_back({.slice = 32, .teams = teams, .team_threads = threads});
+    }
+  }
+  return shapes;
 }
 
 }  // namespace
 
 std::vector<Tiling> promising_tilings(const TilingProblem& problem, const Target& target) {
   std::multimap<int64_t, Tiling> by_cost;
-  for (const int slice : {16, 32}) {
+  for (Tiling tiling : block_shapes(problem)) {
     for (const int strip : {1, 2, 4, 7}) {
       for (const int height : even_sides(problem.geometry.output[0].value(), 1)) {
         for (const int width : even_sides(problem.geometry.output[1].value(), strip)) {
-          Tiling tiling = {.height = height, .width = width, .slice = slice, .strip = strip};
-          if (const std::optional<int64_t> cost = estimate(problem, target, tiling)) by_cost.emplace(*cost, tiling);
+          std::tie(tiling.strip, tiling.height, tiling.width) = std::tuple(strip, height, width);
+          const Work work = work_of(problem, tiling);
+          if (fits(problem, target, tiling, work)) by_cost.emplace(cycles_of(problem, target, tiling, work), tiling);
         }
       }
     }
@@ -70,7 +131,8 @@ std::vector<Tiling> promising_tilings(const TilingProblem& problem, const Target
   std::vector<Tiling> chosen;
   for (const auto& [cost, tiling] : by_cost) {
     const bool is_new = std::ranges::none_of(chosen, [&, &tiling = tiling](const Tiling& other) {
-      return other.blocks_per_image == tiling.blocks_per_image && other.slice == tiling.slice;
+      return other.blocks_per_image == tiling.blocks_per_image && other.slice == tiling.slice &&
+             other.teams == tiling.teams;
     });
     if (is_new && chosen.size() < kCandidates) chosen.push_back(tiling);
   }

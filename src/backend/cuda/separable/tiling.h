@@ -8,13 +8,21 @@
 namespace camshaft::cuda {
 
 struct Tiling {
-  /// Output pixels and channels of one block.
+  /// Output pixels and channels of one team.
   int height = 1;
   int width = 1;
   int slice = 16;
   /// Neighbouring pixels that one thread sums at once.
   int strip = 1;
+  int teams = 1;
+  int team_threads = 256;
+
+  // These follow from the above.
+  /// Blocks that share a tile.
+  int ranks = 1;
   int64_t blocks_per_image = 0;
+  /// Shared memory of all the teams, and with that of the projection.
+  int team_bytes = 0;
   int shared_bytes = 0;
 };
 
@@ -25,6 +33,8 @@ struct TilingProblem {
   int64_t depth = 0;
   /// The width of the squeeze layer behind, or 0.
   int64_t squeezed = 0;
+  /// The width of the dense layer behind, or 0.
+  int64_t projected = 0;
 };
 
 /// A few that fit, the one estimated to be fastest first.
