@@ -21,10 +21,7 @@ Selection select_plain(Compilation& compilation, StepId first) {
 
 /// The most specific comes first. The last takes every step.
 constexpr Selector* kSelectors[] = {
-    select_depthwise_block,
-    select_squeeze_excite,
-    select_loops,
-    select_plain,
+    select_depthwise_block, select_squeeze_excite, select_blas, select_loops, select_plain,
 };
 
 bool is_computed_in_float(DType dtype) { return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16; }

@@ -22,5 +22,7 @@ std::vector<Call> scatter_calls(Compilation& compilation, const Step& step);
 
 /// Covers a loop, and with it later small ones that do not depend on it.
 Selector select_loops;
+/// Covers a float32 matmul with constant weights, choosing between cuBLASLt and product_call.
+Selector select_blas;
 
 }  // namespace camshaft::cuda
