@@ -148,7 +148,7 @@ std::vector<Case> product_cases() {
        [](const Values& x) { return Values{convolve(x[0], 96, 3, 1, 96)}; }},
       {"SqueezeExcite",
        {f32("n", 30, 29, 40)},
-       [](const Values& x) { return Values{excite(x[0] + 0.5, 10)}; },
+       [](const Values& x) { return Values{excite(convolve(x[0], 40, 1), 10)}; },
        batches,
        Precision::kFp32,
        2},

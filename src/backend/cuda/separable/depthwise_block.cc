@@ -66,10 +66,9 @@ std::optional<Expansion> match_expansion(const Compilation& compilation, StepId 
   const std::optional<ConstantView> weights =
       step.kind == Step::Kind::kConv ? compilation.constant_view(step.inputs[1]) : std::nullopt;
   if (!weights) return std::nullopt;
-  Expansion expansion = {
-      .weights = *weights, .epilogue = epilogue_of(compilation, step), .windows = WindowGeometry(step)};
-  if (expansion.windows->groups != 1 || expansion.depth() > kMaxGatheredDepth) return std::nullopt;
-  return expansion;
+  const WindowGeometry windows(step);
+  if (windows.groups != 1 || windows.taps() * weights->shape[3] > kMaxGatheredDepth) return std::nullopt;
+  return Expansion{.weights = *weights, .epilogue = epilogue_of(compilation, step), .rows = View(), .windows = windows};
 }
 
 /// Lets a convolution that gathers its patches read them from where a plain copy would have fetched them.
