@@ -81,7 +81,8 @@ class CpuBackend final : public Backend {
     Compilation compilation(context, weights_, pool_->size(), may_use_bf16_);
     const std::vector<Step>& steps = context.schedule.steps;
     for (size_t i = 0; i < steps.size(); ++i) {
-      if (i + 1 < steps.size() && try_add_expanded_depthwise(steps[i], steps[i + 1], compilation)) {
+      if (i + 1 < steps.size() && (try_add_expanded_depthwise(steps[i], steps[i + 1], compilation) ||
+                                   try_add_matmul_with_prologue(steps[i], steps[i + 1], compilation))) {
         ++i;
       } else {
         add_step(steps[i], compilation);

@@ -99,7 +99,6 @@ void Compilation::add(std::unique_ptr<Kernel> kernel, std::span<const Step* cons
   };
   for (const View& input : inputs) note_read(input.buffer);
   for (const Step* step : steps) {
-    if (!step->has_epilogue()) continue;
     for (const Instruction& instruction : step->loop.code) {
       if (instruction.reads_memory()) note_read(instruction.access.buffer);
     }

@@ -232,7 +232,7 @@ bool try_add_expanded_depthwise(const Step& expansion, const Step& step, Compila
       compilation.constant_filters(step.inputs[1], step.node->attributes.integer("groups"));
   const View& images = step.inputs[0];
   if (!weights || !filters || !is_depthwise(*filters, compilation) || !stores_exactly(expansion, images) ||
-      !compilation.is_private(images.buffer) || !Epilogue(expansion, compilation.context()).simple()) {
+      !compilation.is_private(images.buffer) || !simple_form(expansion.loop, compilation.context())) {
     return false;
   }
   const Gemm gemm = compilation.gemm_for(expansion, weights->depth());

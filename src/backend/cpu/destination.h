@@ -25,6 +25,18 @@ struct Destination {
   Rows<const float> late_residual;
   Activation activation;
 
+  static Destination of(const SimpleEpilogue& form, const Frame& frame) {
+    const auto input = [&](const MatrixRef& matrix) -> Rows<const float> {
+      return {matrix.data(frame), matrix ? frame[matrix.row_stride] : 0};
+    };
+    return {.output = {form.output.data(frame), form.output ? frame[form.output.row_stride] : 0},
+            .scale = {form.scale.data(frame), 0},
+            .bias = {form.bias.data(frame), 0},
+            .residual = input(form.residual),
+            .late_residual = input(form.late_residual),
+            .activation = form.activation};
+  }
+
   Destination at(int64_t row, int64_t column) const {
     return {output.at(row, column),   scale.at(0, column),           bias.at(0, column),
             residual.at(row, column), late_residual.at(row, column), activation};
@@ -38,21 +50,10 @@ class ResultWriter {
 
   /// If not, the kernel puts plain sums into scratch memory and hands them to `store`.
   bool is_direct() const { return epilogue_.simple().has_value(); }
-  const SimpleEpilogue& simple() const { return *epilogue_.simple(); }
 
   /// For the whole result, if `is_direct`.
   Destination destination(const Frame& frame) const {
-    if (!is_direct()) return {};
-    const auto input = [&](const MatrixRef& matrix) -> Rows<const float> {
-      return {matrix.data(frame), matrix ? frame[matrix.row_stride] : 0};
-    };
-    const SimpleEpilogue& form = simple();
-    return {.output = {form.output.data(frame), frame[form.output.row_stride]},
-            .scale = {form.scale.data(frame), 0},
-            .bias = {form.bias.data(frame), 0},
-            .residual = input(form.residual),
-            .late_residual = input(form.late_residual),
-            .activation = form.activation};
+    return is_direct() ? Destination::of(*epilogue_.simple(), frame) : Destination();
   }
 
   void store(const Frame& frame, const ResultTile& tile) const { epilogue_.run(frame, tile); }

@@ -151,8 +151,11 @@ void unravel(const Frame& frame, const std::vector<SizeRef>& sizes, int first, i
 
 }  // namespace
 
-Epilogue::Epilogue(const Step& step, const CompileContext& context)
-    : simple_(SimpleMatcher(step.loop, context).match()) {
+std::optional<SimpleEpilogue> simple_form(const Loop& loop, const CompileContext& context) {
+  return SimpleMatcher(loop, context).match();
+}
+
+Epilogue::Epilogue(const Step& step, const CompileContext& context) : simple_(simple_form(step.loop, context)) {
   const Loop& loop = step.loop;
   const int last = static_cast<int>(loop.sizes.size()) - 1;
   program_ =

@@ -45,6 +45,9 @@ struct SimpleEpilogue {
   MatrixRef output;
 };
 
+/// The epilogue `loop` in that form, if it has it.
+std::optional<SimpleEpilogue> simple_form(const Loop& loop, const CompileContext& context);
+
 /// Part of a step's result, which is int32 in place of float for an integer product. Rows count through all axes of
 /// `result_shape` but the last.
 struct ResultTile {

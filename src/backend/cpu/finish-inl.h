@@ -39,17 +39,22 @@ HWY_INLINE void advance(T*& pointer, int64_t stride) {
   asm("" : "+r"(pointer));
 }
 
+/// Calls `visit(first, count)` on each vector of a row. Only the last may be short.
+template <class Visit>
+HWY_INLINE void for_each_vector(int64_t size, Visit visit) {
+  int64_t first = 0;
+  for (; first + kLanes <= size; first += kLanes) visit(first, kLanes);
+  if (first < size) visit(first, size - first);
+}
+
 /// Calls `update(values, row, column, count)` on each vector of `matrix`, and stores what it returns.
 template <class Update>
 HWY_INLINE void update_each(Rows<float> matrix, int64_t rows, int64_t columns, Update update) {
   for (int64_t row = 0; row < rows; ++row) {
     float* data = matrix.data + row * matrix.stride;
-    const auto update_vector = [&](int64_t column, int64_t count) HWY_ATTR {
+    for_each_vector(columns, [&](int64_t column, int64_t count) HWY_ATTR {
       store_first(update(load_first(kFloats, data + column, count), row, column, count), kFloats, data + column, count);
-    };
-    int64_t column = 0;
-    for (; column + kLanes <= columns; column += kLanes) update_vector(column, kLanes);
-    if (column < columns) update_vector(column, columns - column);
+    });
   }
 }
 

@@ -166,13 +166,13 @@ Gemm make_gemm([[maybe_unused]] GemmFormat format) {
   constexpr int64_t kWidth = kPanelVectors * kLanes;
 #if HWY_TARGET == HWY_AVX3
   if (format == kBf16 && has_bf16_dot_product())
-    return {format, kLanes, kWidth, &multiply<kBf16>, &pack_narrow_panel<kBf16>};
+    return {format, kLanes, kWidth, &multiply<kBf16>, &pack_narrow_panel<kBf16>, &prepare_rows<kBf16>};
 #endif
 #if HWY_TARGET != HWY_SSE4
   if (format == kHalfWeights)
-    return {format, kLanes, kWidth, &multiply<kHalfWeights>, &pack_narrow_panel<kHalfWeights>};
+    return {format, kLanes, kWidth, &multiply<kHalfWeights>, &pack_narrow_panel<kHalfWeights>, &prepare_rows<kFloat>};
 #endif
-  return {kFloat, kLanes, kWidth, &multiply<kFloat>, &pack_panel};
+  return {kFloat, kLanes, kWidth, &multiply<kFloat>, &pack_panel, &prepare_rows<kFloat>};
 }
 
 }  // namespace camshaft::cpu::HWY_NAMESPACE

@@ -58,6 +58,9 @@ struct Gemm {
   void (*multiply)(const PanelProduct& product, const Destination& destination) = nullptr;
   /// Copies to a dense [depth, columns rounded up to `lanes`], padded with zeros.
   void (*pack)(const RightMatrix& source, int64_t depth, int64_t columns, float* panel) = nullptr;
+  /// Makes rows of a left operand from `source`, with `destination`'s scale, bias and clamp alone. It writes
+  /// whole vectors.
+  void (*prepare)(Rows<const float> source, int64_t rows, int64_t depth, const Destination& destination) = nullptr;
 
   int64_t depth_per_float() const { return format == GemmFormat::kBf16 ? 2 : 1; }
   int64_t floats_per_vector() const { return format == GemmFormat::kHalfWeights ? lanes / 2 : lanes; }

@@ -102,6 +102,31 @@ void pack_narrow_panel(const RightMatrix& source, int64_t depth, int64_t columns
   }
 }
 
+template <GemmFormat kFormat>
+HWY_FLATTEN void prepare_rows(Rows<const float> source, int64_t rows, int64_t depth, const Destination& destination) {
+  const Destination to = destination;
+  const bool clamps = to.activation.kind == Activation::Kind::kClamp;
+  const Floats low = hn::Set(kFloats, to.activation.low);
+  const Floats high = hn::Set(kFloats, to.activation.high);
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* input = source.data + row * source.stride;
+    float* output = to.output.data + row * to.output.stride;
+    for_each_vector(depth, [&](int64_t k, int64_t count) HWY_ATTR {
+      Floats x = load_first(kFloats, input + k, count);
+      if (to.scale) x = hn::Mul(x, load_first(kFloats, to.scale.data + k, count));
+      if (to.bias) x = hn::Add(x, load_first(kFloats, to.bias.data + k, count));
+      if (clamps) x = at_most(at_least(x, low), high);
+      if constexpr (kFormat == GemmFormat::kBf16) {
+        const hn::Rebind<uint16_t, decltype(kFloats)> shorts;
+        hn::StoreU(hn::TruncateTo(shorts, hn::ShiftRight<16>(round_to_bf16(x))), shorts,
+                   reinterpret_cast<uint16_t*>(output) + k);
+      } else {
+        hn::StoreU(x, kFloats, output + k);
+      }
+    });
+  }
+}
+
 }  // namespace camshaft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -94,7 +94,8 @@ ProductKernel::ProductKernel(const Step& step, const Compilation& compilation, c
       runs_(compilation.context().sizes.add(extent.runs)),
       depth_(compilation.context().sizes.add(extent.depth)),
       columns_(compilation.context().sizes.add(extent.columns)),
-      groups_(extent.groups) {}
+      groups_(extent.groups),
+      has_costly_rows_(extent.has_costly_rows) {}
 
 const float* ProductKernel::matrix_of(const Frame& frame, const ViewRef& view, int64_t batch) {
   int64_t position = frame[view.offset];
@@ -128,7 +129,8 @@ ProductKernel::Plan ProductKernel::plan(const Frame& frame) const {
       plan.row_blocks = std::min(round_up<int64_t>(plan.row_blocks, threads), plan.rows);
     const int64_t block_work = std::max(plan.rows / plan.row_blocks, kTileRows) * column_work;
     const int64_t least = batches * plan.row_blocks < threads ? threads : 1;
-    plan.panel_blocks = std::min(round_up(divide_up(block_work, kTaskMultiplyAdds), least), plan.panels.count());
+    plan.panel_blocks = std::min(has_costly_rows_ ? least : round_up(divide_up(block_work, kTaskMultiplyAdds), least),
+                                 plan.panels.count());
   }
   plan.tasks = batches * plan.row_blocks * plan.panel_blocks;
 

@@ -38,6 +38,8 @@ class ProductKernel : public Kernel {
     /// Group g reads each run from g * `depth` on, and has its share of the columns.
     int64_t groups = 1;
     Dim columns;
+    /// `left_rows` computes them, so a thread should ask for the same ones only once.
+    bool has_costly_rows = false;
   };
 
   /// The right operand is `packed` or else `right`, which is float32 [batch..., runs * depth, columns].
@@ -71,6 +73,7 @@ class ProductKernel : public Kernel {
   SizeRef depth_;
   SizeRef columns_;
   int64_t groups_;
+  bool has_costly_rows_;
 };
 
 }  // namespace camshaft::cpu
