@@ -2,7 +2,9 @@
 
 #include <array>
 
+#include "camshaft/tf/saved_model.h"
 #include "frontend/onnx/onnx.h"
+#include "frontend/tensorflow/source.h"
 #include "runtime/engine_file.h"
 
 namespace camshaft {
@@ -24,6 +26,7 @@ constexpr std::array kLookalikes = {
         "a zip archive, as a PyTorch checkpoint or a .keras file is; export the model to ONNX or as a SavedModel"},
     Lookalike{"\x80\x02", "a Python pickle, as an old PyTorch checkpoint is; export the model to ONNX"},
     Lookalike{"\x89HDF", "an HDF5 (.h5) file; load it in Keras and export it as a SavedModel"},
+    Lookalike{"node {", "a GraphDef in text format; write it in binary, with tf.io.write_graph(..., as_text=False)"},
     Lookalike{"GGUF", "a GGUF file; use an ONNX export of the model"},
     Lookalike{"\x93NUMPY", "a NumPy array"},
 };
@@ -41,6 +44,11 @@ void refuse_lookalikes(std::string_view text) {
 }  // namespace
 
 OpenedModel open_model(const std::filesystem::path& path) {
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) return tf::open_saved_model(path);
+  if (path.stem() == "saved_model" && path.extension() == ".pb" &&
+      !tf::looks_like_graph_def(Blob::map(path)->bytes())) {
+    return tf::open_saved_model(std::filesystem::absolute(path).parent_path());
+  }
   const std::shared_ptr<const Blob> blob = Blob::map(path);
   try {
     return open_model(blob);
@@ -51,6 +59,7 @@ OpenedModel open_model(const std::filesystem::path& path) {
 
 OpenedModel open_model(const std::shared_ptr<const Blob>& blob) {
   if (is_engine_file(blob->bytes())) return blob;
+  if (tf::looks_like_graph_def(blob->bytes())) return tf::open_graph_def(blob);
   if (!onnx::looks_like_model(blob->bytes())) refuse_lookalikes(as_text(blob->bytes()));
   return onnx::open(blob);
 }

@@ -30,6 +30,8 @@ struct RegexStep {
   /// For a letter, the position of its set. For a fork or jump, how far away its target is.
   int operand = 0;
   Place place = Place::kTextStart;
+  /// A fork tries its target before the next step.
+  bool prefers_target = false;
 };
 
 /// Running off the end of `steps` is a match.
@@ -49,9 +51,15 @@ class RegexMatcher {
     size_t end = 0;
   };
 
-  explicit RegexMatcher(std::string_view pattern);
+  /// Which of the matches that begin at one place counts.
+  enum class Choice : uint8_t {
+    kLongest,
+    kPreferred,  ///< As in Perl and RE2: earlier alternatives first, and each repetition greedy or lazy.
+  };
 
-  /// The longest of the matches that begin first, at `from` or later.
+  explicit RegexMatcher(std::string_view pattern, Choice choice = Choice::kLongest);
+
+  /// The match that begins first, at `from` or later.
   std::optional<Match> find(std::u32string_view text, size_t from);
   bool matches_whole(std::u32string_view text);
 
@@ -61,10 +69,12 @@ class RegexMatcher {
     size_t begin = 0;
   };
 
-  /// Follows forks, jumps and assertions, and keeps the threads that then wait for a letter.
-  void advance(Thread thread, std::u32string_view text, size_t at, std::optional<Match>& best);
+  /// Follows forks, jumps and assertions, and keeps the threads that then wait for a letter. False if it reached a
+  /// match that no later thread can beat.
+  bool advance(Thread thread, std::u32string_view text, size_t at, std::optional<Match>& best);
 
   RegexProgram program_;
+  Choice choice_;
   std::vector<Thread> running_;
   std::vector<Thread> waiting_;
   std::vector<int> pending_;

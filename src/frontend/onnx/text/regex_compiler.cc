@@ -51,6 +51,7 @@ class Compiler {
     bool ignores_case = false;
     bool dot_takes_newline = false;
     bool has_lines = false;
+    bool swaps_greed = false;
   };
 
   [[noreturn]] void refuse(std::string_view reason) const { reject("regular expression '{}': {}", source_, reason); }
@@ -123,16 +124,15 @@ class Compiler {
   Steps repeated(const Steps& body) {
     const auto range = bounds();
     if (!range) return body;
-    // Laziness makes no difference to the longest match.
-    accept(U"?");
+    const bool is_lazy = accept(U"?") != flags_.swaps_greed;
     const auto [least, most] = *range;
     const int length = static_cast<int>(body.size());
     Steps steps;
     for (int i = 0; i < std::max({least, most, 1}) && most != 0; ++i) {
-      if (i >= least) steps.push_back({kFork, length + 1});
+      if (i >= least) steps.push_back({.kind = kFork, .operand = length + 1, .prefers_target = is_lazy});
       append(steps, body);
     }
-    if (most == kUnbounded) steps.push_back({kFork, -length});
+    if (most == kUnbounded) steps.push_back({.kind = kFork, .operand = -length, .prefers_target = !is_lazy});
     return steps;
   }
 
@@ -183,7 +183,7 @@ class Compiler {
         case 'i': flags_.ignores_case = is_on; break;
         case 's': flags_.dot_takes_newline = is_on; break;
         case 'm': flags_.has_lines = is_on; break;
-        case 'U': break;
+        case 'U': flags_.swaps_greed = is_on; break;
         default: refuse("after '(?' expected ':', a name or the flags i, s, m and U");
       }
       // clang-format on

@@ -32,25 +32,28 @@ bool LetterSet::contains(char32_t letter) const {
   return is_negated != (lists(letter) || (ignores_case && (lists(to_lower(letter)) || lists(to_upper(letter)))));
 }
 
-RegexMatcher::RegexMatcher(std::string_view pattern)
-    : program_(compile_regex(pattern)), visits_(program_.steps.size() + 1) {}
+RegexMatcher::RegexMatcher(std::string_view pattern, Choice choice)
+    : program_(compile_regex(pattern)), choice_(choice), visits_(program_.steps.size() + 1) {}
 
-void RegexMatcher::advance(Thread thread, std::u32string_view text, size_t at, std::optional<Match>& best) {
+bool RegexMatcher::advance(Thread thread, std::u32string_view text, size_t at, std::optional<Match>& best) {
   using enum RegexStep::Kind;
-  for (pending_.push_back(thread.step); !pending_.empty();) {
+  for (pending_.assign(1, thread.step); !pending_.empty();) {
     const int position = pending_.back();
     pending_.pop_back();
     // Threads come in the order in which they began, so the first to reach a step is the one to keep.
     if (std::exchange(visits_[position], round_) == round_) continue;
     if (position == std::ssize(program_.steps)) {
       if (!best || thread.begin <= best->begin) best = {thread.begin, at};
+      if (choice_ == Choice::kPreferred) return false;
       continue;
     }
     const RegexStep& step = program_.steps[position];
     if (step.kind == kLetter) waiting_.push_back({position, thread.begin});
     if (step.kind == kFork || step.kind == kJump) pending_.push_back(position + step.operand);
     if (step.kind == kFork || (step.kind == kAssert && is_at(step.place, text, at))) pending_.push_back(position + 1);
+    if (step.prefers_target) std::swap(pending_.back(), pending_.end()[-2]);
   }
+  return true;
 }
 
 std::optional<RegexMatcher::Match> RegexMatcher::find(std::u32string_view text, size_t from) {
@@ -62,8 +65,8 @@ std::optional<RegexMatcher::Match> RegexMatcher::find(std::u32string_view text, 
     waiting_.clear();
     for (const auto [step, begin] : running_) {
       const bool can_win = !best || begin <= best->begin;
-      if (can_win && program_.sets[program_.steps[step].operand].contains(text[at - 1]))
-        advance({step + 1, begin}, text, at, best);
+      if (!can_win || !program_.sets[program_.steps[step].operand].contains(text[at - 1])) continue;
+      if (!advance({step + 1, begin}, text, at, best)) break;
     }
     if (!best) advance({0, at}, text, at, best);
   }
