@@ -7,6 +7,7 @@
 #include "base/progress.h"
 #include "passes/fusion.h"
 #include "passes/partition.h"
+#include "passes/size_equalities.h"
 
 namespace camshaft {
 namespace {
@@ -71,11 +72,7 @@ class ProgramBuilder {
 
  private:
   bool take_entry_check(const Node* node) {
-    if (node == nullptr || node->op != Op::kCheck) return false;
-    for (const Dim& dim : node->attributes.dims("sizes")) {
-      const auto is_input = [&](int id) { return module_.symbols()[id].definer->op == Op::kParameter; };
-      if (!std::ranges::all_of(dim.symbols(), is_input)) return false;
-    }
+    if (node == nullptr || !is_entry_check(*node)) return false;
     program_.entry_checks.push_back(node);
     return true;
   }
