@@ -55,7 +55,7 @@ void bench_command(const Arguments& arguments) {
       .scratch_bytes = workload.context.scratch_bytes(),
       .peak_resident_bytes = peak_resident_bytes(),
   };
-  if (arguments.json) return print_json(to_json(report));
+  if (arguments.json) return print_verbatim(to_json(report));
   print_report(report);
 }
 

@@ -11,6 +11,7 @@ namespace camshaft::cli {
 /// What the command line asked for. Each command reads the fields that it has flags for.
 struct Arguments {
   std::string model;
+  std::vector<std::string> plugins;
   Options options;
   /// Sizes from --shape, by input name.
   Profile shapes;
@@ -33,5 +34,6 @@ void build_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
 void profile_command(const Arguments& arguments);
+void check_command(const Arguments& arguments);
 
 }  // namespace camshaft::cli

@@ -27,7 +27,8 @@ void describe_engine(const Session& session, const Arguments& arguments, Inspect
   try {
     engine = session.engine();
   } catch (const Error& error) {
-    // The model is sound, but can only be compiled once its inputs have come.
+    // With this code the model is sound, but can only be compiled once its inputs have come.
+    if (error.code() != Code::kFailedPrecondition) throw;
     report.not_compiled = error.what();
     return;
   }
@@ -113,7 +114,7 @@ void print_report(const InspectReport& report) {
 
 void inspect_command(const Arguments& arguments) {
   const InspectReport report = inspect(arguments);
-  if (arguments.json) return print_json(to_json(report));
+  if (arguments.json) return print_verbatim(to_json(report));
   print_report(report);
 }
 

@@ -1,8 +1,11 @@
 // The command line's grammar. Only this file uses CLI11.
 #include <CLI/CLI.hpp>
 
+#include "base/option_names.h"
+#include "camshaft/plugin.h"
 #include "commands.h"
 #include "inputs.h"
+#include "interrupt.h"
 #include "terminal.h"
 
 namespace camshaft::cli {
@@ -42,6 +45,12 @@ class CommandLine {
         ->check([](const std::string& path) {
           return path.ends_with(".json") || path.ends_with(".html") ? "" : "expected a name ending in .json or .html";
         });
+
+    CLI::App& check = add_command("check", "Compare with the reference evaluator, node by node", check_command);
+    add_input_flags(check);
+    check
+        .add_option("--tolerance", arguments_.tolerance, "Relative L2 error (default: 1e-4, or 1e-2 at low precision)")
+        ->check(CLI::NonNegativeNumber);
   }
 
   int execute(int count, char** words) {
@@ -50,6 +59,8 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kWrongUsage;
     }
+    for (const std::string& plugin : arguments_.plugins) load_plugin(plugin);
+    const ProgressScope progress(show_progress);
     command_(arguments_);
     flush_output();
     return 0;
@@ -71,6 +82,9 @@ class CommandLine {
     add_parsed(app, "--shape", "NAME=SIZES", "An input's sizes: NAME=1x3x224x224 or NAME=MIN:OPT:MAX (repeatable)",
                [this](const std::string& text) { add_shape(text, arguments_.shapes); })
         ->take_all();
+    add_parsed(app, "--optimization", "none|basic|extended|all", "How much to optimize (default: all)",
+               [this](const std::string& text) { arguments_.options.optimization = parse_optimization_level(text); });
+    add_list(app, "--plugin", arguments_.plugins, "LIBRARY", "Load custom operators (repeatable)");
     return app;
   }
 

@@ -2,6 +2,7 @@
 
 #include "compiler/compiler.h"
 #include "inputs.h"
+#include "interrupt.h"
 #include "ops/inputs.h"
 #include "ops/math.h"
 #include "reports.h"
@@ -111,8 +112,8 @@ void profile_command(const Arguments& arguments) {
   print_table(">>>>>>><<<", profile_table(report, kSourcesShown));
   write_line(profile_summary(report));
   if (arguments.output_file.empty()) return;
-  const std::string text = arguments.output_file.ends_with(".json") ? to_chrome_trace(report) : to_html(report);
-  write_file_atomically(arguments.output_file, [&](const ByteSink& sink) { sink(as_bytes(text)); });
+  write_file(arguments.output_file,
+             arguments.output_file.ends_with(".json") ? to_chrome_trace(report) : to_html(report));
 }
 
 }  // namespace camshaft::cli

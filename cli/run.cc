@@ -1,5 +1,6 @@
 #include "base/convert.h"
 #include "inputs.h"
+#include "interrupt.h"
 #include "npy.h"
 #include "terminal.h"
 
@@ -46,9 +47,7 @@ void run_command(const Arguments& arguments) {
   for (const auto& [name, result] : session.run(read_inputs(arguments, session), {.outputs = arguments.outputs})) {
     flatten(name, result, arrays);
   }
-  if (!arguments.output_file.empty()) {
-    write_file_atomically(arguments.output_file, [&](const ByteSink& sink) { sink(as_bytes(write_npz(arrays))); });
-  }
+  if (!arguments.output_file.empty()) write_file(arguments.output_file, write_npz(arrays));
   Table rows;
   for (const auto& [name, tensor] : arrays) rows.push_back({name, describe_type(tensor), format_values(tensor)});
   print_table("<<<", rows);

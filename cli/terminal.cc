@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "interrupt.h"
+
 namespace camshaft::cli {
 namespace {
 
@@ -25,7 +27,7 @@ std::string with_unit(double amount, std::span<const char* const> units) {
 
 }  // namespace
 
-void write_line(std::string_view text) { std::puts(printable(text, /*keep_newlines=*/false).c_str()); }
+void write_line(std::string_view text) { print_verbatim(printable(text, /*keep_newlines=*/false)); }
 
 void print_table(std::string_view alignment, const Table& rows) {
   std::vector<size_t> widths(alignment.size());
@@ -42,9 +44,13 @@ void print_table(std::string_view alignment, const Table& rows) {
   }
 }
 
-void print_json(const std::string& json) { std::puts(json.c_str()); }
+void print_verbatim(const std::string& text) {
+  clear_progress();
+  std::puts(text.c_str());
+}
 
 void print_error(std::string_view message) {
+  clear_progress();
   std::fflush(stdout);
   std::fprintf(stderr, "camshaft: error: %s\n", printable(message, /*keep_newlines=*/true).c_str());
 }

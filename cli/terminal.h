@@ -20,7 +20,8 @@ using Table = std::vector<std::vector<std::string>>;
 
 /// `alignment` holds '<' or '>' for each column.
 void print_table(std::string_view alignment, const Table& rows);
-void print_json(const std::string& json);
+/// For text that is already escaped, such as JSON.
+void print_verbatim(const std::string& text);
 void print_error(std::string_view message);
 /// Throws if anything printed was lost, as on a full disk.
 void flush_output();

@@ -2,6 +2,8 @@ if(NOT CAMSHAFT_TESTS)
   return()
 endif()
 
+add_subdirectory(fuzz)
+
 find_package(GTest REQUIRED)
 # Tests spend their time in the library, so optimizing them would only slow the build.
 add_compile_options(-O0)

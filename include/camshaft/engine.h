@@ -102,10 +102,19 @@ class CancellationToken {
  public:
   void cancel() const { flag_->store(true, std::memory_order_relaxed); }
   void reset() const { flag_->store(false, std::memory_order_relaxed); }
-  bool is_cancelled() const { return flag_->load(std::memory_order_relaxed); }
+  bool is_cancelled() const {
+    return flag_->load(std::memory_order_relaxed) || (linked_ && linked_->load(std::memory_order_relaxed));
+  }
+  /// A copy that also counts as cancelled while `other`'s own flag is set.
+  CancellationToken linked_to(const CancellationToken& other) const {
+    CancellationToken copy = *this;
+    copy.linked_ = other.flag_;
+    return copy;
+  }
 
  private:
   std::shared_ptr<std::atomic<bool>> flag_ = std::make_shared<std::atomic<bool>>(false);
+  std::shared_ptr<std::atomic<bool>> linked_;
 };
 
 /// Bindings and working memory for running an engine, from one thread at a time. Bindings last until replaced.
@@ -151,8 +160,8 @@ class Context {
   void set_debug_listener(DebugListener listener);
   void set_cancellation(std::optional<CancellationToken> token);
 
-  /// Runs and waits.
-  void run();
+  /// Runs, on `stream` if one is given, and waits.
+  void run(std::optional<Stream> stream = std::nullopt);
   /// Starts a run on `stream`. Outputs are ready, and errors are reported, after `synchronize`.
   void enqueue(Stream stream);
   void synchronize();

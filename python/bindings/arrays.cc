@@ -177,6 +177,8 @@ nb::object to_numpy_dtype(DType dtype) {
   return nb::borrow(descriptor);
 }
 
+bool is_numpy_array(nb::handle value) { return PyArray_Check(value.ptr()); }
+
 Tensor to_tensor(nb::handle value, std::optional<DType> preferred) {
   if (PyArray_Check(value.ptr())) return read_array(value);
   if (has_dlpack(value)) return from_dlpack(value, /*writable=*/false);

@@ -3,9 +3,11 @@
 
 #include <nanobind/nanobind.h>
 
+#include <filesystem>
 #include <memory>
 #include <string>
 
+#include "base/progress.h"
 #include "camshaft/tensor.h"
 
 namespace camshaft::python {
@@ -26,6 +28,8 @@ Tensor to_writable_tensor(nb::handle value);
 /// Also reads None, a dict as a map and a list of arrays as a sequence. `declared` settles what a list means.
 Datum to_datum(nb::handle value, const TensorInfo* declared = nullptr);
 
+bool is_numpy_array(nb::handle value);
+
 /// How strings come out. Those that are not UTF-8 are always `bytes`.
 enum class Strings : uint8_t { kText, kBytes };
 
@@ -39,9 +43,21 @@ nb::object to_numpy_dtype(DType dtype);
 
 /// Reads `str` or `bytes`. `what` starts the error for anything else.
 std::string to_text(nb::handle text, std::string_view what);
+/// Reads `str`, `bytes` or a path object.
+std::filesystem::path to_path(nb::handle path);
 /// The name of the object's type, for errors.
 std::string class_name(nb::handle object);
 /// A reference that any thread may copy and drop without the GIL. It points to the PyObject.
 std::shared_ptr<PyObject> keep_alive(nb::handle object);
+
+/// Lets other Python threads run during long work, which Ctrl-C can then interrupt.
+class WithoutGil {
+ public:
+  WithoutGil();
+
+ private:
+  ProgressScope progress_;
+  nb::gil_scoped_release release_;
+};
 
 }  // namespace camshaft::python

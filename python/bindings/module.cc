@@ -1,7 +1,7 @@
 #include <vector>
 
+#include "base/format.h"
 #include "bindings.h"
-#include "camshaft/error.h"
 
 namespace camshaft::python {
 namespace {
@@ -28,7 +28,20 @@ void translate_exception(const std::exception_ptr& exception, void* error_type) 
   }
 }
 
+void raise_pending_signal(const Progress&) {
+  const nb::gil_scoped_acquire gil;
+  if (gil && PyErr_CheckSignals() < 0) throw nb::python_error();
+}
+
 }  // namespace
+
+WithoutGil::WithoutGil() : progress_(raise_pending_signal) {}
+
+std::filesystem::path to_path(nb::handle path) {
+  const std::string text = to_text(nb::module_::import_("os").attr("fsencode")(path), "path");
+  if (text.find('\0') != std::string::npos) reject("a path cannot hold a NUL character");
+  return text;
+}
 
 Bindings::Bindings(Bind bind) { registered_bindings().push_back(bind); }
 

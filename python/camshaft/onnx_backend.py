@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx.backend import base
 
-from camshaft import Code, Error, Session, to_device
+from camshaft import Code, Error, Session, is_available
 
 
 class Representation(base.BackendRep):
@@ -61,11 +60,7 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        try:
-            to_device(np.zeros(1, np.float32), device.lower())
-        except Error:
-            return False
-        return True
+        return is_available(device.lower())
 
 
 is_compatible = Backend.is_compatible

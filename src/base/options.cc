@@ -4,22 +4,31 @@
 #include <charconv>
 
 #include "base/format.h"
+#include "base/option_names.h"
 
 namespace camshaft {
 namespace {
 
 constexpr std::array<std::string_view, 4> kPrecisionNames = {"fp32", "tf32", "fp16", "bf16"};
+constexpr std::array<std::string_view, 4> kLevelNames = {"none", "basic", "extended", "all"};
+
+template <class Enum>
+Enum parse_name(std::string_view what, std::span<const std::string_view> names, std::string_view text) {
+  const auto found = std::ranges::find(names, text);
+  if (found == names.end()) reject("{}: expected one of {}, got '{}'", what, join(names, ", ", std::identity()), text);
+  return static_cast<Enum>(found - names.begin());
+}
 
 }  // namespace
 
 std::string_view to_string(Precision precision) { return kPrecisionNames[static_cast<size_t>(precision)]; }
 
-Precision parse_precision(std::string_view text) {
-  const auto* found = std::ranges::find(kPrecisionNames, text);
-  if (found == kPrecisionNames.end()) {
-    reject("precision: expected one of {}, got '{}'", join(kPrecisionNames, ", ", std::identity()), text);
-  }
-  return static_cast<Precision>(found - kPrecisionNames.begin());
+Precision parse_precision(std::string_view text) { return parse_name<Precision>("precision", kPrecisionNames, text); }
+
+std::string_view to_string(OptimizationLevel level) { return kLevelNames[static_cast<size_t>(level)]; }
+
+OptimizationLevel parse_optimization_level(std::string_view text) {
+  return parse_name<OptimizationLevel>("optimization", kLevelNames, text);
 }
 
 Device Device::parse(std::string_view text) {

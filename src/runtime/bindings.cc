@@ -224,9 +224,10 @@ size_t Execution::scratch_bytes() const {
 
 MemoryStatistics Execution::memory_statistics() const {
   MemoryStatistics statistics = pool_.statistics();
-  statistics.allocations += arena_ ? 1 : 0;
+  statistics.allocations += arena_statistics_.allocations;
+  statistics.reuses += arena_statistics_.reuses;
   statistics.current_bytes += arena_bytes_;
-  statistics.peak_bytes += arena_bytes_;
+  statistics.peak_bytes += arena_statistics_.peak_bytes;
   return statistics;
 }
 
@@ -247,6 +248,11 @@ void Execution::enqueue() {
   for (size_t i = 0; i < outputs_.size(); ++i) finish_output(static_cast<int>(i));
   have_addresses_changed_ = false;
   has_results_ = true;
+}
+
+void Execution::synchronize() {
+  queue->synchronize();
+  if (!program_.options.memory_pool) release_arena();
 }
 
 bool Execution::overlaps_other_binding(int output, const Tensor& buffer) const {

@@ -35,8 +35,8 @@ void Context::set_profiler(Profiler profiler) { execution_->profiler = std::move
 void Context::set_debug_listener(DebugListener listener) { execution_->debug_listener = std::move(listener); }
 void Context::set_cancellation(std::optional<CancellationToken> token) { execution_->cancellation = std::move(token); }
 
-void Context::run() {
-  execution_->queue->use_stream(std::nullopt);
+void Context::run(std::optional<Stream> stream) {
+  execution_->queue->use_stream(stream);
   try {
     execution_->enqueue();
   } catch (...) {
@@ -52,7 +52,7 @@ void Context::enqueue(Stream stream) {
   execution_->enqueue();
 }
 
-void Context::synchronize() { execution_->queue->synchronize(); }
+void Context::synchronize() { execution_->synchronize(); }
 
 std::vector<double> Context::time_runs(int repeats) {
   execution_->queue->use_stream(std::nullopt);

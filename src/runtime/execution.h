@@ -25,6 +25,7 @@ class Execution : public HostEnvironment {
   MemoryStatistics memory_statistics() const;
 
   void enqueue();
+  void synchronize();
   const Datum& output(int output) const;
   Datum take_output(int output, bool to_host);
 
@@ -93,6 +94,7 @@ class Execution : public HostEnvironment {
   void run(const Segment& segment);
   static void plan(const Segment& segment, std::span<const int64_t> symbols, SegmentState& state);
   void* arena_of(int64_t bytes);
+  void release_arena();
   void* output_address(const Segment::Output& output, const SegmentState& state);
   static const std::vector<const Kernel*>& kernels_to_run(const Segment& segment, SegmentState& state);
   void profile(const Segment& segment, const std::vector<const Kernel*>& kernels, const Frame& frame);
@@ -116,6 +118,8 @@ class Execution : public HostEnvironment {
   std::vector<SegmentState> segments_;
   std::shared_ptr<void> arena_;
   int64_t arena_bytes_ = 0;
+  /// All but `current_bytes`, which is the above.
+  MemoryStatistics arena_statistics_;
   int profile_ = 0;
   bool have_shapes_changed_ = true;
   bool have_addresses_changed_ = true;

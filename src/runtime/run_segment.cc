@@ -23,12 +23,20 @@ void* Execution::arena_of(int64_t bytes) {
   if (bytes > arena_bytes_) {
     // Sizes that have grown once tend to grow again.
     const int64_t wanted = arena_ ? saturating_add(bytes, bytes / 8) : bytes;
-    arena_bytes_ = 0;
-    arena_.reset();
+    release_arena();
     arena_ = queue->allocate(wanted);
     arena_bytes_ = wanted;
+    ++arena_statistics_.allocations;
+    arena_statistics_.peak_bytes = std::max<size_t>(arena_statistics_.peak_bytes, wanted);
+  } else if (bytes > 0) {
+    ++arena_statistics_.reuses;
   }
   return arena_.get();
+}
+
+void Execution::release_arena() {
+  arena_bytes_ = 0;
+  arena_.reset();
 }
 
 void* Execution::output_address(const Segment::Output& output, const SegmentState& state) {

@@ -36,6 +36,18 @@ std::string key_of(const Datum& value, Fact fact) {
          join(tensor.values<std::string>(), ",", [&](const std::string& text) { return digest(as_bytes(text)); });
 }
 
+/// Takes the facts from the inputs, and gives what tells them from others.
+std::string assume(const std::map<std::string, Fact>& facts, const NamedData& inputs, Assumptions& assumptions) {
+  std::string key;
+  for (const auto& [name, fact] : facts) {
+    const auto input = inputs.find(name);
+    if (input == inputs.end()) reject("expected a value for every input, got none for '{}'", name);
+    assumptions[name] = {fact, fact == Fact::kValue ? on_host(input->second) : input->second};
+    key += format("|{}={}", name, key_of(assumptions[name].example, fact));
+  }
+  return key;
+}
+
 }  // namespace
 
 Context ContextPool::take() {
@@ -55,6 +67,33 @@ void ContextPool::put_back(Context context) {
   idle_.push_back(std::move(context));
 }
 
+void ContextPool::add_statistics(MemoryStatistics& total) {
+  const std::scoped_lock lock(mutex_);
+  for (const Context& context : idle_) {
+    const MemoryStatistics own = context.memory_statistics();
+    total.allocations += own.allocations;
+    total.reuses += own.reuses;
+    total.current_bytes += own.current_bytes;
+    total.peak_bytes += own.peak_bytes;
+  }
+}
+
+std::vector<std::shared_ptr<ContextPool>> EngineCache::pools() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::shared_ptr<ContextPool>> all;
+  for (const auto& [key, pool] : engines_) all.push_back(pool);
+  return all;
+}
+
+std::unique_ptr<Module> EngineCache::lower(LoweringRequest request, const NamedData& inputs) {
+  request.profiles = options_.profiles;
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = facts_by_request_.find(key_of(request)); known != facts_by_request_.end()) {
+    assume(known->second, inputs, request.assumptions);
+  }
+  return source_->lower(request);
+}
+
 std::shared_ptr<ContextPool> EngineCache::find(LoweringRequest request, const NamedData* inputs) {
   const std::string request_key = key_of(request);
   request.profiles = options_.profiles;
@@ -62,14 +101,7 @@ std::shared_ptr<ContextPool> EngineCache::find(LoweringRequest request, const Na
   const auto known = facts_by_request_.find(request_key);
   Facts facts = inputs != nullptr && known != facts_by_request_.end() ? known->second : Facts();
   while (true) {
-    std::string key = request_key;
-    for (const auto& [name, fact] : facts) {
-      const auto input = inputs->find(name);
-      if (input == inputs->end()) reject("expected a value for every input, got none for '{}'", name);
-      const Assumption& assumption =
-          request.assumptions[name] = {fact, fact == Fact::kValue ? on_host(input->second) : input->second};
-      key += format("|{}={}", name, key_of(assumption.example, fact));
-    }
+    const std::string key = request_key + (facts.empty() ? "" : assume(facts, *inputs, request.assumptions));
     if (const auto found = std::ranges::find(engines_, key, &decltype(engines_)::value_type::first);
         found != engines_.end()) {
       engines_.splice(engines_.begin(), engines_, found);

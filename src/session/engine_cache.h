@@ -17,6 +17,7 @@ class ContextPool {
   const Engine& engine() const { return engine_; }
   Context take();
   void put_back(Context context);
+  void add_statistics(MemoryStatistics& total);
 
  private:
   Engine engine_;
@@ -32,6 +33,9 @@ class EngineCache {
 
   /// `request` has the feeds and outputs. Without `inputs`, MissingFacts passes through.
   std::shared_ptr<ContextPool> find(LoweringRequest request, const NamedData* inputs);
+  /// The module that `find` compiled for these inputs.
+  std::unique_ptr<Module> lower(LoweringRequest request, const NamedData& inputs);
+  std::vector<std::shared_ptr<ContextPool>> pools();
   int compilations() const { return compilations_; }
 
  private:

@@ -2,18 +2,10 @@
 
 #include <algorithm>
 
-#include "compiler/compiler.h"
-#include "session/engine_cache.h"
-#include "session/open_model.h"
+#include "session/session_state.h"
 
 namespace camshaft {
 namespace {
-
-std::vector<std::string> names_of(const std::vector<TensorInfo>& infos) {
-  std::vector<std::string> names;
-  for (const TensorInfo& info : infos) names.push_back(info.name);
-  return names;
-}
 
 template <class Action>
 auto naming_file(const std::filesystem::path& path, Action action) {
@@ -25,73 +17,6 @@ auto naming_file(const std::filesystem::path& path, Action action) {
 }
 
 }  // namespace
-
-class Session::State {
- public:
-  State(const OpenedModel& model, const Options& given) : options(given) {
-    if (const auto* blob = std::get_if<std::shared_ptr<const Blob>>(&model)) {
-      general = std::make_shared<ContextPool>(open_engine(*blob, options));
-      options = general->engine().options();
-      return;
-    }
-    source = std::get<std::shared_ptr<const ModelSource>>(model);
-    cache = std::make_unique<EngineCache>(source, options);
-    if (source->exposes_inner_tensors()) return;
-    try {
-      general = cache->find(request_for({}, {}), nullptr);
-    } catch (const MissingFacts&) {
-      // The first run brings them.
-    }
-  }
-
-  explicit State(const Engine& engine) : options(engine.options()), general(std::make_shared<ContextPool>(engine)) {}
-
-  std::string canonical(const std::string& name) const { return source ? source->canonical_name(name) : name; }
-
-  LoweringRequest request_for(const NamedData& inputs, const std::vector<std::string>& outputs) const {
-    LoweringRequest request{.feeds = std::vector<std::string>(), .outputs = names_of(source->outputs())};
-    if (source->exposes_inner_tensors()) {
-      for (const auto& [name, value] : inputs) request.feeds->push_back(name);
-      if (!outputs.empty()) request.outputs.clear();
-      for (const std::string& name : outputs) {
-        if (std::ranges::count(request.outputs, canonical(name)) == 0) request.outputs.push_back(canonical(name));
-      }
-      return request;
-    }
-    size_t used = 0;
-    for (const TensorInfo& input : source->inputs()) {
-      used += inputs.contains(input.name) ? 1 : 0;
-      if (!input.has_default || inputs.contains(input.name)) request.feeds->push_back(input.name);
-    }
-    for (auto entry = inputs.begin(); used < inputs.size() && entry != inputs.end(); ++entry) {
-      if (std::ranges::count(*request.feeds, entry->first) > 0) continue;
-      reject("input name: expected one of {}, got '{}'", quote_names(names_of(source->inputs())), entry->first);
-    }
-    return request;
-  }
-
-  /// `inputs` have canonical names.
-  std::shared_ptr<ContextPool> find(const NamedData& inputs, const std::vector<std::string>& outputs) const {
-    const bool has_no_extras = general && inputs.size() <= general->engine().inputs().size() &&
-                               (!source || source->inputs().size() == general->engine().inputs().size());
-    return !source || has_no_extras ? general : cache->find(request_for(inputs, outputs), &inputs);
-  }
-
-  /// `inputs` itself, or `renamed` filled with its values.
-  const NamedData& with_canonical_names(const NamedData& inputs, NamedData& renamed) const {
-    if (general) return inputs;
-    for (const auto& [name, value] : inputs) {
-      if (!renamed.emplace(canonical(name), value).second) reject("input '{}' is given twice", canonical(name));
-    }
-    return renamed;
-  }
-
-  Options options;
-  std::shared_ptr<const ModelSource> source;
-  std::unique_ptr<EngineCache> cache;
-  /// Serves every run that leaves inputs with defaults alone, if one engine can.
-  std::shared_ptr<ContextPool> general;
-};
 
 Session::Session(const std::filesystem::path& path, const Options& options) {
   const OpenedModel model = open_model(path);
@@ -143,29 +68,52 @@ Engine Session::engine(const NamedData& inputs, const std::vector<std::string>& 
 }
 
 NamedData Session::run(const NamedData& inputs, const RunOptions& options) const {
-  NamedData renamed;
-  const NamedData& feeds = state_->with_canonical_names(inputs, renamed);
-  const std::shared_ptr<ContextPool> pool = state_->find(feeds, options.outputs);
-  const Engine& engine = pool->engine();
-  for (const std::string& name : options.outputs) engine.output_index(state_->canonical(name));
+  return state_->run(inputs, {}, options);
+}
 
-  Context context = pool->take();
-  for (const auto& [name, value] : feeds) {
-    // A graph that is cut to its outputs may not need every feed.
-    const bool is_pruned = state_->source && state_->source->exposes_inner_tensors() &&
-                           std::ranges::count(engine.inputs(), name, &TensorInfo::name) == 0;
-    if (!is_pruned) context.set_input(name, value);
-  }
-  context.set_cancellation(options.cancellation);
-  context.run();
-  NamedData results;
-  const auto take = [&](const std::string& name, int output) {
-    if (!results.contains(name)) results.emplace(name, context.take_output(output, !options.keep_on_device));
-  };
-  for (const std::string& name : options.outputs) take(name, engine.output_index(state_->canonical(name)));
-  for (int i = 0; options.outputs.empty() && i < std::ssize(engine.outputs()); ++i) take(engine.outputs()[i].name, i);
-  pool->put_back(std::move(context));
-  return results;
+void Session::run(IoBinding& binding, const RunOptions& options) const {
+  for (auto& [name, result] : state_->run(binding.inputs(), binding.outputs(), options))
+    binding.bind_output(name, std::move(result));
+}
+
+std::future<NamedData> Session::run_async(NamedData inputs, RunOptions options) const {
+  return std::async(std::launch::async, [state = state_, inputs = std::move(inputs), options = std::move(options)] {
+    return state->run(inputs, {}, options);
+  });
+}
+
+const CancellationToken& Session::cancellation() const { return state_->cancellation; }
+
+void Session::set_profiling(bool is_on) const { state_->is_profiling = is_on; }
+
+std::optional<std::vector<ProfileRecord>> Session::profile() const {
+  if (!state_->is_profiling) return std::nullopt;
+  const std::scoped_lock lock(state_->profile_mutex);
+  return state_->profile;
+}
+
+void Session::clear_profile() const {
+  const std::scoped_lock lock(state_->profile_mutex);
+  state_->profile = {};
+}
+
+MemoryStatistics Session::memory_statistics() const {
+  std::vector<std::shared_ptr<ContextPool>> pools;
+  if (state_->cache) pools = state_->cache->pools();
+  if (state_->general && std::ranges::count(pools, state_->general) == 0) pools.push_back(state_->general);
+  MemoryStatistics total;
+  for (const auto& pool : pools) pool->add_statistics(total);
+  return total;
+}
+
+std::optional<Datum> IoBinding::output(const std::string& name) const {
+  const auto found = outputs_.find(name);
+  return found == outputs_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<Datum> IoBinding::take_output(const std::string& name) {
+  auto entry = outputs_.extract(name);
+  return entry ? std::optional(std::move(entry.mapped())) : std::nullopt;
 }
 
 }  // namespace camshaft

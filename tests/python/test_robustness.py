@@ -1,0 +1,225 @@
+"""Damaged files, full disks, interrupts and scarce memory."""
+
+import contextlib
+import functools
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+from small_models import counting_loop, parse, two_layers, untyped
+
+import camshaft
+
+X = np.linspace(-1, 1, 24, dtype=np.float32).reshape(3, 8)
+
+
+def start_python(script, *arguments):
+    """Runs `script` in a process of its own, which it may limit or measure."""
+    preamble = "import os, resource, sys, camshaft, numpy as np\nfrom small_models import *\n"
+    paths = [str(Path(__file__).parent), str(Path(camshaft.__file__).parents[1])]
+    return subprocess.Popen(
+        [sys.executable, "-c", preamble + textwrap.dedent(script), *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    try:
+        printed = process.communicate(timeout=300)[0]
+    finally:
+        process.kill()
+    assert process.returncode == 0
+    return printed
+
+
+def test_a_damaged_engine_gives_an_error_or_the_right_result():
+    engine = camshaft.Session(two_layers()).serialize()
+    expected = camshaft.Session(engine).run(X)["y"]
+    for position in range(len(engine)):
+        changed = bytearray(engine)
+        changed[position] ^= 1 << position % 8
+        for damaged in (changed, engine[:position]):
+            with contextlib.suppress(camshaft.Error):
+                np.testing.assert_array_equal(camshaft.Session(damaged, threads=1).run(X)["y"], expected)
+
+
+def test_a_build_that_runs_out_of_room_leaves_the_old_file_whole(command, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(two_layers())
+    (tmp_path / "model.engine").write_text("old")
+
+    def limit_file_size(on_excess):
+        signal.signal(signal.SIGXFSZ, on_excess)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    # The signal, when it is not ignored, kills the process in the middle of a write.
+    for on_excess, status in ((signal.SIG_IGN, 1), (signal.SIG_DFL, -signal.SIGXFSZ)):
+        limit = functools.partial(limit_file_size, on_excess)
+        command("build", "model.onnx", "-o", "model.engine", preexec_fn=limit, status=status)
+        assert (tmp_path / "model.engine").read_text() == "old"
+        assert status != 1 or sorted(path.name for path in tmp_path.iterdir()) == ["model.engine", "model.onnx"]
+
+
+def endless_build():
+    """Its constants take hours to fold, one product at a time."""
+    products = " ".join(f"p{i + 1} = MatMul(p{i}, p0)" for i in range(20_000))
+    text = f"g (float[1024, 1024] x) => (float[1024, 1024] y) {{ {products} y = Add(x, p20000) }}"
+    return parse(text, p0=np.eye(1024, dtype=np.float32))
+
+
+@pytest.mark.parametrize(
+    ("model", "work"),
+    [
+        (endless_build, "camshaft.Session(path)"),
+        (counting_loop, "camshaft.Session(path).run(dict(count=2**62, x=[0.0]))"),
+    ],
+    ids=["build", "loop"],
+)
+def test_ctrl_c_stops_long_work(tmp_path, model, work):
+    (tmp_path / "model.onnx").write_bytes(model())
+    process = start_python(
+        f"""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        path = sys.argv[1]
+        try:
+            print("started", flush=True)
+            {work}
+        except KeyboardInterrupt:
+            print("interrupted", camshaft.Session(relu()).run([[-1, 2]])["y"])
+        """,
+        tmp_path / "model.onnx",
+    )
+    assert process.stdout.readline() == "started\n"
+    time.sleep(0.5)
+    process.send_signal(signal.SIGINT)
+    assert finish(process) == "interrupted [[0. 2.]]\n"
+
+
+@pytest.mark.resources
+def test_memory_stays_flat(device):
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        session = camshaft.Session(two_layers(), sys.argv[1])
+        x = np.ones((257, 8), np.float32)
+
+        def run_many(count):
+            for i in range(count):
+                session.run(x[: 1 + i % 257])
+
+        def resident_after(runs, opens):
+            list(pool.map(run_many, [runs // 8] * 8))
+            for _ in range(opens):
+                camshaft.Session(two_layers(), sys.argv[1]).run(x)
+            return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+
+        with ThreadPoolExecutor(8) as pool:
+            print(-resident_after(10_000, 100) + resident_after(100_000, 1_000))
+        """
+    assert int(finish(start_python(script, device))) < 2 << 20
+
+
+@pytest.mark.resources
+def test_a_failed_allocation_leaves_the_session_usable():
+    script = """
+        model = parse("g (float[n, 1] x) => (float[n, n] y) { t = Transpose(x) s = MatMul(x, t) y = MatMul(s, s) }")
+        session = camshaft.Session(model, threads=1)
+        mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**28, mapped + 2**28))
+        for rows in (2, 12_000, 2, 2**22, 2):
+            try:
+                print(session.run(np.ones((rows, 1), np.float32))["y"].sum())
+            except camshaft.Error as error:
+                print(error.code)
+        """
+    assert finish(start_python(script)).split() == ["8.0", "ResourceExhausted"] * 2 + ["8.0"]
+
+
+def test_a_session_survives_fork():
+    script = """
+        session = camshaft.Session(two_layers(), threads=2)
+        x = np.ones((50_000, 8), np.float32)
+        expected = session.run(x)["y"]
+        if os.fork() == 0:
+            os._exit(0 if (session.run(x)["y"] == expected).all() else 1)
+        print(os.wait()[1])
+        """
+    assert finish(start_python(script)) == "0\n"
+
+
+def nested_branches(depth):
+    def length_delimited(number, payload):
+        return bytes([number << 3 | 2]) + onnx.AttributeProto(s=payload).SerializeToString()[1:]
+
+    # Protobuf refuses to nest this deep, so the layers are joined as bytes.
+    def graph_of(node, level):
+        return length_delimited(1, node) + onnx.GraphProto(output=[{"name": f"y{level}"}]).SerializeToString()
+
+    leaf = graph_of(helper.make_node("Identity", ["x"], ["y0"]).SerializeToString(), 0)
+    graph = leaf
+    for level in range(1, depth + 1):
+        node = helper.make_node("If", ["x"], [f"y{level}"]).SerializeToString()
+        for name, branch in (("then_branch", graph), ("else_branch", leaf)):
+            attribute = onnx.AttributeProto(name=name, type=onnx.AttributeProto.GRAPH).SerializeToString()
+            node += length_delimited(5, attribute + length_delimited(6, branch))
+        graph = graph_of(node, level)
+    inputs = onnx.GraphProto(input=[helper.make_tensor_value_info("x", onnx.TensorProto.BOOL, [])])
+    header = onnx.ModelProto(ir_version=10, opset_import=[{"version": 21}])
+    return header.SerializeToString() + length_delimited(7, graph + inputs.SerializeToString())
+
+
+def doubling_functions(levels):
+    """2 ** levels nodes once its functions are inlined."""
+    header = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
+    functions = [f"{header} f0 (x) => (y) {{ y = Sin(x) }}"]
+    functions += [f"{header} f{i + 1} (x) => (y) {{ t = local.f{i}(x) y = local.f{i}(t) }}" for i in range(levels)]
+    text = (
+        f'<ir_version: 10, opset_import: ["" : 21, "local" : 1]> g (float x) => (float y) {{ y = local.f{levels}(x) }}'
+    )
+    return onnx.parser.parse_model("\n".join([text, *functions])).SerializeToString()
+
+
+def huge_tensor():
+    return parse("g () => (float[?, ?] y) { y = ConstantOfShape(shape) }", shape=np.array([2**24, 2**24]))
+
+
+def rank_33():
+    return parse(
+        f"g (float[1] x) => (float[{','.join('1' * 33)}] y) {{ y = Reshape(x, shape) }}", shape=np.ones(33, int)
+    )
+
+
+LIMITS = {
+    "rank": (rank_33, "32"),
+    "nesting": (lambda: nested_branches(100), "64"),
+    "nodes": (lambda: doubling_functions(40), "5000000|5 million"),
+    "tensor": (huge_tensor, "bytes"),
+}
+
+
+@pytest.mark.resources
+@pytest.mark.parametrize(("model", "message"), LIMITS.values(), ids=LIMITS)
+def test_a_model_past_a_limit_is_refused_quickly(command, tmp_path, model, message):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+        resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+
+    (tmp_path / "model.onnx").write_bytes(model())
+    assert re.search(message, command("run", "model.onnx", "--threads=1", preexec_fn=cap, status=1))
+
+
+def test_models_at_the_limits_run():
+    assert camshaft.Session(nested_branches(60)).run(np.array(True))["y60"]
+    assert camshaft.Session(untyped("Transpose")).run(np.ones([2] + [1] * 31))["y"].shape == (1,) * 31 + (2,)
