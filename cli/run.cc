@@ -26,9 +26,9 @@ std::string format_values(const Tensor& tensor) {
   if (head.dtype() == DType::kString) {
     text = join(head.values<std::string>(), " ", [](const std::string& value) { return "'" + value + "'"; });
   } else if (is_complex(head.dtype())) {
-    const Tensor wide = convert(head, DType::kC128);
-    text = join(wide.values<std::complex<double>>(), " ",
-                [](std::complex<double> value) { return format("{:.6g}{:+.6g}j", value.real(), value.imag()); });
+    const auto show = [](auto value) { return format("{:.6g}{:+.6g}j", value.real(), value.imag()); };
+    text = head.dtype() == DType::kC64 ? join(head.values<std::complex<float>>(), " ", show)
+                                       : join(head.values<std::complex<double>>(), " ", show);
   } else if (is_float(head.dtype())) {
     text = join(to_doubles(head), " ", [](double value) { return format("{:.6g}", value); });
   } else {

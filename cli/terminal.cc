@@ -5,16 +5,18 @@
 #include <cstring>
 
 #include "interrupt.h"
+#include "utf8.h"
 
 namespace camshaft::cli {
 namespace {
 
 std::string printable(std::string_view text, bool keep_newlines) {
+  const bool is_utf8 = decode_utf8(text).has_value();
   std::string shown;
   for (const char character : text) {
     const auto code = static_cast<uint8_t>(character);
     const bool is_control = (code < ' ' || code == 0x7f) && !(keep_newlines && character == '\n');
-    shown += is_control ? format("\\x{:02x}", code) : std::string(1, character);
+    shown += is_control || (code > 0x7f && !is_utf8) ? format("\\x{:02x}", code) : std::string(1, character);
   }
   return shown;
 }

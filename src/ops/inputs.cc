@@ -89,6 +89,7 @@ class InputDeclarer {
       const auto range = profile.find(info.name);
       if (range == profile.end()) continue;
       if (!info.shape) info.shape = Sizes(range->second.min.size(), TensorInfo::kDynamic);
+      if (!info.dtype) info.dtype = DType::kF32;
       require_fit(info, range->second);
     }
     const Assumption* assumption = assumption_of(info);
