@@ -60,6 +60,14 @@ void add_step(const Step& step, Compilation& compilation) {
   }
 }
 
+/// Returns how many steps the new kernels cover.
+size_t add_first_steps(std::span<const Step> steps, Compilation& compilation) {
+  if (const size_t count = add_depthwise_block(steps, compilation)) return count;
+  if (steps.size() > 1 && try_add_matmul_with_prologue(steps[0], steps[1], compilation)) return 2;
+  add_step(steps[0], compilation);
+  return 1;
+}
+
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const Options& options)
@@ -79,14 +87,8 @@ class CpuBackend final : public Backend {
 
   Kernels compile(const CompileContext& context) override {
     Compilation compilation(context, weights_, pool_->size(), may_use_bf16_);
-    const std::vector<Step>& steps = context.schedule.steps;
-    for (size_t i = 0; i < steps.size(); ++i) {
-      if (i + 1 < steps.size() && (try_add_expanded_depthwise(steps[i], steps[i + 1], compilation) ||
-                                   try_add_matmul_with_prologue(steps[i], steps[i + 1], compilation))) {
-        ++i;
-      } else {
-        add_step(steps[i], compilation);
-      }
+    for (std::span<const Step> steps = context.schedule.steps; !steps.empty();) {
+      steps = steps.subspan(add_first_steps(steps, compilation));
     }
     return compilation.take_kernels();
   }

@@ -90,8 +90,8 @@ View Compilation::copy(const Step& step, const View& view, DType dtype) {
   return target;
 }
 
-void Compilation::add(std::unique_ptr<Kernel> kernel, std::span<const Step* const> steps,
-                      std::span<const View> inputs) {
+Kernel& Compilation::add(std::unique_ptr<Kernel> kernel, std::span<const Step* const> steps,
+                         std::span<const View> inputs) {
   for (const Step* step : steps) kernel->cover(*step);
   kernel->reads.clear();
   const auto note_read = [&](BufferId buffer) {
@@ -104,7 +104,7 @@ void Compilation::add(std::unique_ptr<Kernel> kernel, std::span<const Step* cons
     }
   }
   kernel->writes = steps.back()->writes();
-  kernels_.push_back(std::move(kernel));
+  return *kernels_.emplace_back(std::move(kernel));
 }
 
 void Compilation::add(std::unique_ptr<Kernel> kernel, const Step& step) {

@@ -37,7 +37,7 @@ class Compilation {
   }
 
   /// Appends a kernel that covers `steps` and reads its operands from `inputs` instead of from the steps' own.
-  void add(std::unique_ptr<Kernel> kernel, std::span<const Step* const> steps, std::span<const View> inputs);
+  Kernel& add(std::unique_ptr<Kernel> kernel, std::span<const Step* const> steps, std::span<const View> inputs);
   /// Appends a kernel that touches just what its step does.
   void add(std::unique_ptr<Kernel> kernel, const Step& step);
 

@@ -5,10 +5,13 @@
 
 namespace camshaft::cpu {
 
-/// One kernel for a pointwise product and the depthwise convolution that alone reads its result.
-bool try_add_expanded_depthwise(const Step& expansion, const Step& step, Compilation& compilation);
+bool is_depthwise(const Filters& filters, const Compilation& compilation);
 bool try_add_depthwise(const Step& step, const Filters& filters, Compilation& compilation);
 bool try_add_winograd(const Step& step, const Filters& filters, Compilation& compilation);
+
+/// One kernel for a depthwise convolution and its neighbours at the front of `steps`: the pointwise product before it,
+/// and the pointwise product or the sum over pixels after it. Returns how many steps it took, which may be none.
+size_t add_depthwise_block(std::span<const Step> steps, Compilation& compilation);
 
 /// Takes the best of the ways above or else a matrix product whose rows are read where they lie in the image.
 void add_conv(const Step& step, Compilation& compilation);

@@ -74,31 +74,35 @@ HWY_INLINE void combine_each(Rows<float> matrix, int64_t rows, int64_t columns, 
   });
 }
 
-/// Applies all of `to` to sums that lie in its output, and should still be in the nearest cache.
-HWY_NOINLINE HWY_FLATTEN inline void finish(const Destination& to, int64_t rows, int64_t columns) {
+/// Applies a Finishing's `rest` to sums that lie in its output, and should still be in the nearest cache.
+HWY_NOINLINE HWY_FLATTEN inline void finish(const Destination& to, int64_t first_row, int64_t rows, int64_t columns) {
   using enum Activation::Kind;
-  combine_each<true>(to.output, rows, columns, to.scale);
-  for (const Rows<const float>& addend : {to.bias, to.residual}) combine_each<false>(to.output, rows, columns, addend);
+  const Rows<float> sums = to.output.at(first_row, 0);
+  if (to.scale) {
+    combine_each<true>(sums, rows, columns, to.scale);
+    combine_each<false>(sums, rows, columns, to.bias);
+    combine_each<false>(sums, rows, columns, to.residual.at(first_row, 0));
+  }
   switch (to.activation.kind) {
     case kNone:
       break;
     case kClamp:
-      activate_each<kClamp>(to.output, rows, columns, to.activation);
+      activate_each<kClamp>(sums, rows, columns, to.activation);
       break;
     case kSilu:
-      activate_each<kSilu>(to.output, rows, columns, to.activation);
+      activate_each<kSilu>(sums, rows, columns, to.activation);
       break;
     case kGelu:
-      activate_each<kGelu>(to.output, rows, columns, to.activation);
+      activate_each<kGelu>(sums, rows, columns, to.activation);
       break;
     case kGeluTanh:
-      activate_each<kGeluTanh>(to.output, rows, columns, to.activation);
+      activate_each<kGeluTanh>(sums, rows, columns, to.activation);
       break;
     case kHardSwish:
-      activate_each<kHardSwish>(to.output, rows, columns, to.activation);
+      activate_each<kHardSwish>(sums, rows, columns, to.activation);
       break;
   }
-  combine_each<false>(to.output, rows, columns, to.late_residual);
+  combine_each<false>(sums, rows, columns, to.late_residual.at(first_row, 0));
 }
 
 /// A Destination in two parts: what a kernel does to sums in registers, and what it then leaves to `finish`.

@@ -115,7 +115,7 @@ void multiply_tiles(Pass& pass, int64_t first_row, int64_t end_row) {
     if (residual) tile.template read<true>(residual, tail);
     if (finishing.clamps) tile.clamp(finishing.rest.activation);
     tile.write(output, tail);
-    if (finishing.has_rest) finish(finishing.rest.at(row, 0), kRows, pass.product.columns);
+    if (finishing.has_rest) finish(finishing.rest, row, kRows, pass.product.columns);
   }
 }
 

@@ -8,7 +8,7 @@ namespace {
 // A part of a panel, the part that is being fetched and a block of rows share the second-level cache.
 const int64_t kPartDepth = getenv("KC") ? atoi(getenv("KC")) : 768;
 const int64_t kBlockFloats = getenv("BF") ? atoi(getenv("BF")) : 96 * 1024;
-const int64_t kSplit = getenv("SP") ? atoi(getenv("SP")) : 128;
+const int64_t kSplit = getenv("SP") ? atoi(getenv("SP")) : 32;
 // Fewer rows would not hide the time that it takes to fetch a panel.
 constexpr int64_t kLeastBlockRows = 120;
 constexpr int64_t kMostBlockRows = 240;

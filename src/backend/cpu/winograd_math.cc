@@ -116,7 +116,7 @@ void transform_output(const Spectra& tile, int64_t channels, int64_t height, int
     }
   }
   if (!finishing.has_rest) return;
-  for (int64_t row = 0; row < height; ++row) finish(finishing.rest.at(row * image_width, 0), width, channels);
+  for (int64_t row = 0; row < height; ++row) finish(finishing.rest, row * image_width, width, channels);
 }
 
 /// Calls `use(j, values)` on row `kRow` of the spectrum of the nine vectors that lie `stride` apart.

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "backend/cpu/conv_geometry.h"
+
+namespace camshaft::cpu {
+
+/// Output pixels of one image, in the rows [first_row, end_row) and the columns [first_column, end_column).
+struct Patch {
+  int64_t first_row = 0;
+  int64_t end_row = 0;
+  int64_t first_column = 0;
+  int64_t end_column = 0;
+  /// At least one vector of them.
+  int64_t channels = 0;
+};
+
+/// One image, or a ring of its rows: row y lies in place y & `row_mask`.
+struct DepthwiseInput {
+  Rows<const float> pixels;
+  int64_t row_mask = -1;
+};
+
+/// The routines for one instruction set.
+struct DepthwiseMath {
+  /// `weights` has a row for each tap. Row 0 of `destination` is the patch's first pixel.
+  void (*convolve)(const Images& images, const DepthwiseInput& input, const Patch& patch, Rows<const float> weights,
+                   const Destination& destination) = nullptr;
+  void (*add_rows)(Rows<float> matrix, int64_t rows, int64_t columns, float* totals) = nullptr;
+};
+
+DepthwiseMath choose_depthwise();
+
+}  // namespace camshaft::cpu
