@@ -95,8 +95,13 @@ Value gather(Value data, Value indices, int64_t axis, Indexing indexing) {
       return reshape(slice(data, axis, start, 1), result);
     }
   }
-  const Value flat = reshape(indices, spliced(Shape(data.rank(), 1), axis, 1, {count}));
-  return reshape(gather_along(data, flat, axis, indexing), result);
+  // The indices keep their axes, so that no view of them has to be copied, and the data gets size 1 along all but one.
+  const Shape index_axes = indices.rank() == 0 ? Shape{1} : indices.shape();
+  const auto extra = std::ssize(index_axes) - 1;
+  const Value spread = reshape(indices, spliced(Shape(data.rank(), 1), axis, 1, index_axes));
+  return reshape(
+      gather_along(reshape(data, spliced(data.shape(), axis, 0, Shape(extra, 1))), spread, axis + extra, indexing),
+      result);
 }
 
 Value gather_nd(Value data, Value indices, int batch_axes, Indexing indexing) {

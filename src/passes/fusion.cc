@@ -43,8 +43,10 @@ class Fuser {
   }
 
   void run() {
-    for (int i = 0; i < std::ssize(steps_); ++i) {
-      while (absorb_a_producer(home_of(i))) continue;
+    for (const Round round : {Round::kSideBranches, Round::kAll}) {
+      for (int i = 0; i < std::ssize(steps_); ++i) {
+        while (absorb_a_producer(home_of(i), round)) continue;
+      }
     }
     std::vector<Step> kept;
     for (int i = 0; i < std::ssize(steps_); ++i) {
@@ -54,6 +56,16 @@ class Fuser {
   }
 
  private:
+  /// A loop that reads a shared value for one reader's sake, as the square in a norm does, joins that reader first. In
+  /// the epilogue of the shared value it would cost a second store.
+  enum class Round : uint8_t { kSideBranches, kAll };
+
+  bool is_side_branch(const Step& step) const {
+    const auto is_shared = [&](BufferId buffer) { return reader_counts_[buffer] > 1 && !writers_[buffer].empty(); };
+    return step.kind == Step::Kind::kLoop && !step.loop.reduces() && std::ranges::any_of(step.reads(), is_shared) &&
+           std::ranges::all_of(step.writes(), [&](BufferId buffer) { return reader_counts_[buffer] == 1; });
+  }
+
   /// The position of the step that now does the work of step i.
   int home_of(int i) {
     while (homes_[i] != i) i = homes_[i] = homes_[homes_[i]];
@@ -74,7 +86,7 @@ class Fuser {
     return false;
   }
 
-  bool absorb_a_producer(int consumer) {
+  bool absorb_a_producer(int consumer, Round round) {
     if (steps_[consumer].kind != Step::Kind::kLoop || steps_[consumer].is_alias_copy) return false;
     std::vector<int> producers;
     std::vector<int> partial_writers;
@@ -89,6 +101,7 @@ class Fuser {
           std::ranges::count(partial_writers, producer) > 0) {
         continue;
       }
+      if (round == Round::kSideBranches && !is_side_branch(steps_[producer])) continue;
       // The joint step runs where the producer did if all else that it reads is ready by then, else where the consumer
       // did.
       const bool can_hoist = producer == producers.front() &&

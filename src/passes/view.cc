@@ -91,6 +91,7 @@ Sizes memory_order(const View& view) {
 std::optional<Shape> common_refinement(const Shape& a, const Shape& b) {
   Shape longer = a;
   Shape other = b;
+  if (std::ranges::count(a, Dim(0)) > 0) return std::nullopt;
   std::erase(longer, Dim(1));
   std::erase(other, Dim(1));
   Shape refined;

@@ -5,6 +5,7 @@
 #include "ops/math.h"
 #include "passes/rules/matching.h"
 #include "passes/rules/rules.h"
+#include "passes/view.h"
 
 namespace camshaft::rules {
 namespace {
@@ -50,6 +51,28 @@ Value transpose_before_broadcast(Value result, const Uses& /*uses*/) {
   if (!result.is(Op::kTranspose) || !result.input(0).is(Op::kBroadcast)) return {};
   const Value small = ops::transpose(result.input(0).input(0), result.node().attributes.integers("order"));
   return ops::emit(result.module(), {.op = Op::kBroadcast, .inputs = {small}, .types = {result.type()}});
+}
+
+/// Axes that are merged, moved and split again need never be merged, which in another layout would take a copy.
+Value merge_axes_last(Value result, const Uses& /*uses*/) {
+  if (!result.is(Op::kReshape) || !result.input(0).is(Op::kTranspose) || !result.input(0).input(0).is(Op::kReshape))
+    return {};
+  const Value merged = result.input(0).input(0);
+  const std::optional<Shape> refined = common_refinement(merged.input(0).shape(), merged.shape());
+  if (!refined || std::ssize(*refined) <= merged.rank() - std::ranges::count(merged.shape(), Dim(1)) ||
+      refined->size() > kMaxRank)
+    return {};
+  std::vector<Sizes> parts;
+  int64_t next = 0;
+  for (const Dim& size : merged.shape()) {
+    parts.emplace_back();
+    for (Dim covered = 1; covered != size; covered = covered * (*refined)[next++]) parts.back().push_back(next);
+  }
+  Sizes order;
+  for (const int64_t axis : result.input(0).node().attributes.integers("order"))
+    order.insert(order.end(), parts[axis].begin(), parts[axis].end());
+  const Value moved = ops::transpose(ops::reshape(merged.input(0), *refined), order);
+  return ops::emit(result.module(), {.op = Op::kReshape, .inputs = {moved}, .types = {result.type()}});
 }
 
 Value repeat_by_broadcast(Value result, const Uses& /*uses*/) {

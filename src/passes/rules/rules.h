@@ -29,6 +29,6 @@ Rule recognize_attention;
 // indices.cc
 Rule decide_comparison, slice_instead_of_gather;
 // movement.cc
-Rule transpose_before_broadcast, repeat_by_broadcast, swap_halves_by_view, fold_pad_into_window;
+Rule transpose_before_broadcast, merge_axes_last, repeat_by_broadcast, swap_halves_by_view, fold_pad_into_window;
 
 }  // namespace camshaft::rules

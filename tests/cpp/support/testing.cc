@@ -18,16 +18,6 @@ std::vector<Options> every_backend() {
   return backends;
 }
 
-std::vector<Tensor> run_in(Context& context, const std::vector<Tensor>& inputs) {
-  for (size_t i = 0; i < inputs.size(); ++i) context.set_input(static_cast<int>(i), inputs[i]);
-  context.run();
-  std::vector<Tensor> outputs;
-  for (size_t i = 0; i < context.engine().outputs().size(); ++i) {
-    outputs.push_back(context.take_output(static_cast<int>(i), /*to_host=*/true).as_tensor());
-  }
-  return outputs;
-}
-
 }  // namespace
 
 Model trace(std::vector<Input> inputs, std::function<Values(const Values&)> build) {
@@ -65,9 +55,19 @@ Value random_weights(Value x, const Sizes& shape, uint64_t seed, double magnitud
   return ops::constant(x.module(), random_tensor(shape, seed, magnitude, x.dtype()));
 }
 
+std::vector<Tensor> run(Context& context, const std::vector<Tensor>& inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) context.set_input(static_cast<int>(i), inputs[i]);
+  context.run();
+  std::vector<Tensor> outputs;
+  for (size_t i = 0; i < context.engine().outputs().size(); ++i) {
+    outputs.push_back(context.take_output(static_cast<int>(i), /*to_host=*/true).as_tensor());
+  }
+  return outputs;
+}
+
 std::vector<Tensor> run(const Engine& engine, const std::vector<Tensor>& inputs) {
   Context context = engine.create_context();
-  return run_in(context, inputs);
+  return run(context, inputs);
 }
 
 std::vector<Tensor> run_reference(const Model& model, const std::vector<Tensor>& inputs) {
@@ -111,7 +111,7 @@ void expect_matches_reference(const Model& model, const Options& options,
   for (const std::vector<Tensor>& inputs : input_sets) {
     SCOPED_TRACE("inputs " + join(inputs, ", ", [](const Tensor& input) { return describe_type(input); }));
     const std::vector<Tensor> expected = run_reference(model, inputs);
-    const std::vector<Tensor> got = run_in(context, inputs);
+    const std::vector<Tensor> got = run(context, inputs);
     for (size_t i = 0; i < expected.size(); ++i)
       EXPECT_TRUE(is_close(got[i], expected[i], tolerance)) << "output " << i;
   }

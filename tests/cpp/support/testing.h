@@ -35,6 +35,7 @@ Tensor random_tensor(const Sizes& shape, uint64_t seed, double magnitude = 1, DT
 Value random_weights(Value x, const Sizes& shape, uint64_t seed, double magnitude = 1);
 
 /// Runs once, and brings the outputs to the host.
+std::vector<Tensor> run(Context& context, const std::vector<Tensor>& inputs);
 std::vector<Tensor> run(const Engine& engine, const std::vector<Tensor>& inputs);
 std::vector<Tensor> run_reference(const Model& model, const std::vector<Tensor>& inputs);
 
