@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 
-#include "base/convert.h"
 #include "compiler/compiler.h"
 
 namespace camshaft::test {
@@ -11,13 +10,6 @@ namespace {
 uint64_t setting(const char* name, uint64_t fallback) {
   const char* text = std::getenv(name);
   return text == nullptr ? fallback : std::stoull(text);
-}
-
-/// The graphs' values are of the order of 1, so errors are judged on that scale even where a result cancels to nothing.
-testing::AssertionResult is_close_on_unit_scale(const Tensor& got, const Tensor& expected) {
-  double largest = 1e-30;
-  for (const double value : to_doubles(expected)) largest = std::max(largest, std::abs(value));
-  return is_close(got, expected, tolerance_for(DType::kF32) * std::max(1.0, 1 / largest) + 1e-30);
 }
 
 // CAMSHAFT_RANDOM_GRAPHS=10000 runs a longer series, from the seed CAMSHAFT_RANDOM_SEED on.
@@ -36,8 +28,9 @@ TEST_P(EveryBackend, RandomGraphsMatchTheReference) {
       for (const std::vector<Tensor>& inputs : graph.input_sets) {
         const std::vector<Tensor> expected = run_reference(graph.model, inputs);
         const std::vector<Tensor> got = run(context, inputs);
+        // The graphs' values are of the order of 1, which is the scale of rounding even where a result cancels.
         for (size_t i = 0; i < got.size(); ++i)
-          EXPECT_TRUE(is_close_on_unit_scale(got[i], expected[i])) << "output " << i;
+          EXPECT_TRUE(is_close(got[i], expected[i], 0, /*least_magnitude=*/1)) << "output " << i;
       }
     } catch (const Error& error) {
       ADD_FAILURE() << error.what();

@@ -85,7 +85,7 @@ double tolerance_for(DType dtype) {
   return dtype == DType::kBF16 ? 3e-2 : 0;
 }
 
-testing::AssertionResult is_close(const Tensor& got, const Tensor& expected, double tolerance) {
+testing::AssertionResult is_close(const Tensor& got, const Tensor& expected, double tolerance, double least_magnitude) {
   if (got.dtype() != expected.dtype() || got.shape() != expected.shape()) {
     return testing::AssertionFailure() << "expected " << describe_type(expected) << ", got " << describe_type(got);
   }
@@ -93,7 +93,7 @@ testing::AssertionResult is_close(const Tensor& got, const Tensor& expected, dou
   if (got.dtype() > DType::kF64) return testing::AssertionFailure() << "the elements differ";
   const std::vector<double> a = to_doubles(got);
   const std::vector<double> b = to_doubles(expected);
-  double largest = 0;
+  double largest = least_magnitude;
   for (const double value : b) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
   const double limit = is_float(got.dtype()) ? largest * (tolerance > 0 ? tolerance : tolerance_for(got.dtype())) : 0;
   for (size_t i = 0; i < a.size(); ++i) {
