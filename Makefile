@@ -56,7 +56,7 @@ lint: build
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
-	$(PYTHON) -m mypy scripts
+	$(PYTHON) -m mypy scripts tests/fuzz
 	$(PYTHON) scripts/check_includes.py
 	run-clang-tidy-19 -p build -quiet -j $(JOBS) '^$(CURDIR)/(src|cli|python|tests|bench|examples)/'
 
@@ -79,7 +79,8 @@ test-tsan: $(VENV)/installed
 fuzz: build
 	scripts/install-packages $(FUZZ_PACKAGES)
 	$(call compile,fuzz)
-	PYTHONPATH=build/python $(PYTHON) tests/fuzz/run.py build-fuzz --seconds $(FUZZ_SECONDS)
+	$(call pytest,build) --basetemp build-fuzz/seeds
+	$(PYTHON) tests/fuzz/run.py build-fuzz build-fuzz/seeds $(CAMSHAFT_CASES) --seconds $(FUZZ_SECONDS)
 
 clean:
 	rm -rf build build-* $(VENV)

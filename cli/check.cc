@@ -135,7 +135,7 @@ std::string find_first_departure(const Session& session, const NamedData& inputs
 }  // namespace
 
 void check_command(const Arguments& arguments) {
-  const Session session(arguments.model, build_options(arguments));
+  const Session session = open_session(arguments);
   const NamedData given = read_or_make_inputs(arguments, session);
   NamedData renamed;
   const NamedData& inputs = session.state().with_canonical_names(given, renamed);

@@ -11,6 +11,8 @@ namespace camshaft::cli {
 /// What the command line asked for. Each command reads the fields that it has flags for.
 struct Arguments {
   std::string model;
+  /// Of a SavedModel. Empty means its default.
+  std::string signature;
   std::vector<std::string> plugins;
   Options options;
   /// Sizes from --shape, by input name.

@@ -105,9 +105,10 @@ std::string roofline_chart(const ProfileReport& report) {
   const LogAxis x = {-2, 4, 70, 880};
   const LogAxis y = {top - 5, top, 380, 30};
   const double least = std::max(std::pow(10, x.lowest_decade), std::pow(10, y.lowest_decade) / roof.bytes);
-  std::string html = R"(<h2>Roofline</h2><p>A step's area is its time. Data that stays in cache can lift one above )"
-                     R"(the slope.</p><svg viewBox="0 0 900 420">)" +
-                     grid(x, y);
+  std::string html =
+      R"(<h2>Roofline</h2><p>A step's area is its time. Data that stays in cache, or saved multiplications, )"
+      R"(can lift one above the line.</p><svg viewBox="0 0 900 420">)" +
+      grid(x, y);
   html += format(R"(<polyline points="{},{} {},{} {},{}"/>)", x(least), y(least * roof.bytes),
                  x(roof.operations / roof.bytes), y(roof.operations), x.end, y(roof.operations));
   for (const StepProfile& step : report.steps) {

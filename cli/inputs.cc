@@ -5,6 +5,7 @@
 
 #include "base/convert.h"
 #include "base/format.h"
+#include "camshaft/tf/saved_model.h"
 #include "npy.h"
 
 namespace camshaft::cli {
@@ -73,6 +74,20 @@ Datum take_sequence(Arrays& arrays, const std::string& name) {
   return Datum::sequence(std::move(members));
 }
 
+/// Exporters name some axes as sums, such as "past_length + 1".
+int64_t size_of_named_axis(std::string_view name, int64_t fallback, std::map<std::string, int64_t>& named_sizes) {
+  if (const auto known = named_sizes.find(std::string(name)); known != named_sizes.end()) return known->second;
+  int64_t sum = 0;
+  for (const std::string_view part : split(name, '+')) {
+    std::string term(part);
+    std::erase(term, ' ');
+    int32_t number = 0;
+    const bool is_number = std::from_chars(term.data(), term.data() + term.size(), number).ec == std::errc();
+    sum += is_number && part != name ? number : named_sizes.emplace(term, fallback).first->second;
+  }
+  return sum;
+}
+
 Sizes made_up_shape(const TensorInfo& input, const Profile& shapes, std::map<std::string, int64_t>& named_sizes) {
   if (const auto given = shapes.find(input.name); given != shapes.end()) return given->second.opt;
   if (!input.shape) reject("input '{0}' has no declared shape: give --shape {0}=SIZES or its values", input.name);
@@ -81,7 +96,7 @@ Sizes made_up_shape(const TensorInfo& input, const Profile& shapes, std::map<std
     if (shape[axis] != TensorInfo::kDynamic) continue;
     shape[axis] = axis == 0 ? 1 : kMadeUpSize;
     if (axis < input.axis_names.size() && !input.axis_names[axis].empty()) {
-      shape[axis] = named_sizes.emplace(input.axis_names[axis], shape[axis]).first->second;
+      shape[axis] = size_of_named_axis(input.axis_names[axis], shape[axis], named_sizes);
     }
   }
   return shape;
@@ -118,6 +133,11 @@ Options build_options(const Arguments& arguments) {
   Options options = arguments.options;
   if (!arguments.shapes.empty()) options.profiles = {arguments.shapes};
   return options;
+}
+
+Session open_session(const Arguments& arguments) {
+  if (arguments.signature.empty()) return Session(arguments.model, build_options(arguments));
+  return {tf::open_saved_model(arguments.model, arguments.signature), build_options(arguments)};
 }
 
 NamedData read_inputs(const Arguments& arguments, const Session& session) {

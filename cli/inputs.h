@@ -11,6 +11,7 @@ void add_shape(std::string_view text, Profile& shapes);
 
 /// The options, with --shape as their profile.
 Options build_options(const Arguments& arguments);
+Session open_session(const Arguments& arguments);
 
 /// The values of --input and --inputs. Arrays NAME.0, NAME.1... make up a sequence.
 NamedData read_inputs(const Arguments& arguments, const Session& session);

@@ -1,3 +1,4 @@
+#include "camshaft/tf/saved_model.h"
 #include "inputs.h"
 #include "reports.h"
 #include "session/open_model.h"
@@ -39,7 +40,8 @@ void describe_engine(const Session& session, const Arguments& arguments, Inspect
 }
 
 InspectReport inspect(const Arguments& arguments) {
-  const OpenedModel opened = open_model(std::filesystem::path(arguments.model));
+  const OpenedModel opened = arguments.signature.empty() ? open_model(std::filesystem::path(arguments.model))
+                                                         : tf::open_saved_model(arguments.model, arguments.signature);
   const auto* source = std::get_if<std::shared_ptr<const ModelSource>>(&opened);
   InspectReport report;
   const auto describe_interface = [&](const auto& model) {
@@ -81,8 +83,9 @@ Table interface_table(const std::vector<TensorInfo>& tensors) {
 Table step_table(const std::vector<StepInfo>& steps) {
   Table rows;
   for (const StepInfo& step : steps) {
-    rows.push_back({std::to_string(rows.size()), std::string(2 * step.depth, ' ') + step.name,
-                    step.on_host ? "host" : "", format_sources(step, kSourcesShown)});
+    rows.push_back({std::to_string(rows.size()),
+                    std::string(2 * step.depth, ' ') + shorten(step.name, kLongestStepName), step.on_host ? "host" : "",
+                    format_sources(step, kSourcesShown)});
   }
   return rows;
 }
@@ -90,7 +93,7 @@ Table step_table(const std::vector<StepInfo>& steps) {
 void print_report(const InspectReport& report) {
   Table metadata;
   for (const auto& [key, value] : report.metadata) {
-    metadata.push_back({key, value.size() > kLongestValue ? value.substr(0, kLongestValue) + "..." : value});
+    metadata.push_back({key, shorten(value, kLongestValue)});
   }
   Table operators;
   for (const auto& [name, count] : report.operators) operators.push_back({name, std::to_string(count)});

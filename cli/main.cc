@@ -84,6 +84,8 @@ class CommandLine {
         ->take_all();
     add_parsed(app, "--optimization", "none|basic|extended|all", "How much to optimize (default: all)",
                [this](const std::string& text) { arguments_.options.optimization = parse_optimization_level(text); });
+    app.add_option("--signature", arguments_.signature, "Of a SavedModel (default: serving_default)")
+        ->type_name("NAME");
     add_list(app, "--plugin", arguments_.plugins, "LIBRARY", "Load custom operators (repeatable)");
     return app;
   }

@@ -93,7 +93,7 @@ Table profile_table(const ProfileReport& report, size_t source_limit) {
                     format("{:.1f}", ratio(step->operations, step->seconds) / 1e9),
                     format("{:.1f}", ratio(step->bytes, step->seconds) / 1e9),
                     format("{:.0f}%", 100 * share_of_roofline(*step, report.roofline)),
-                    step->info.name + (step->info.on_host ? " (host)" : ""),
+                    shorten(step->info.name, kLongestStepName) + (step->info.on_host ? " (host)" : ""),
                     step->output_shapes.empty() ? "" : to_string(step->output_shapes.front()),
                     format_sources(step->info, source_limit)});
   }

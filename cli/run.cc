@@ -42,7 +42,7 @@ std::string format_values(const Tensor& tensor) {
 }  // namespace
 
 void run_command(const Arguments& arguments) {
-  const Session session(arguments.model, build_options(arguments));
+  const Session session = open_session(arguments);
   Arrays arrays;
   for (const auto& [name, result] : session.run(read_inputs(arguments, session), {.outputs = arguments.outputs})) {
     flatten(name, result, arrays);

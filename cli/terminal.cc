@@ -63,6 +63,13 @@ void flush_output() {
   }
 }
 
+std::string shorten(const std::string& text, size_t length) {
+  if (text.size() <= length) return text;
+  const auto continues_character = [](char byte) { return (byte & 0xc0) == 0x80; };
+  while (length > 0 && continues_character(text[length])) --length;
+  return text.substr(0, length) + "...";
+}
+
 std::string format_seconds(double seconds) { return with_unit(seconds * 1e6, std::array{"us", "ms", "s"}); }
 
 std::string format_bytes(double bytes) {

@@ -9,6 +9,9 @@
 
 namespace camshaft::cli {
 
+/// Keeps a step that fuses many functions from widening a whole table.
+inline constexpr size_t kLongestStepName = 48;
+
 void write_line(std::string_view text);
 
 template <class... Args>
@@ -26,6 +29,8 @@ void print_error(std::string_view message);
 /// Throws if anything printed was lost, as on a full disk.
 void flush_output();
 
+/// At most `length` bytes of `text`, and "..." if there were more.
+std::string shorten(const std::string& text, size_t length);
 /// "1.52 ms".
 std::string format_seconds(double seconds);
 /// "97.5 MB".

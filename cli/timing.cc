@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/format.h"
 #include "inputs.h"
 
 namespace camshaft::cli {
@@ -29,7 +30,7 @@ double warm_up(Context& context, double seconds) {
 
 Workload prepare_workload(const Arguments& arguments) {
   const Stopwatch opening;
-  const Session session(arguments.model, build_options(arguments));
+  const Session session = open_session(arguments);
   const double opening_seconds = opening.seconds();
   const NamedData inputs = read_or_make_inputs(arguments, session);
   const Stopwatch compiling;
@@ -38,7 +39,13 @@ Workload prepare_workload(const Arguments& arguments) {
 
   std::map<std::string, std::string> types;
   for (const auto& [name, value] : inputs) types[name] = value.tensor ? describe_type(value.tensor) : "sequence";
-  return {warm_context(engine, inputs), types, build_seconds};
+  try {
+    return {warm_context(engine, inputs), types, build_seconds};
+  } catch (const Error& error) {
+    if (!arguments.input_files.empty() || !arguments.input_archive.empty()) throw;
+    fail(error.code(), "{}\nThe inputs were made up. Give their sizes with --shape, or their values with --inputs.",
+         error.what());
+  }
 }
 
 Context warm_context(const Engine& engine, const NamedData& inputs) {

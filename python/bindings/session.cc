@@ -11,6 +11,7 @@
 #include "base/format.h"
 #include "base/option_names.h"
 #include "bindings.h"
+#include "camshaft/tf/saved_model.h"
 #include "frontend/model_source.h"
 #include "runs.h"
 
@@ -29,9 +30,13 @@ Session open_without_gil(const Model& model, const Options& options) {
   return Session(model, options);
 }
 
-Session open_session(nb::handle model, const Options& options) {
+Session open_session(nb::handle model, const std::optional<std::string>& signature, const Options& options) {
+  if (signature) {
+    if (!is_path(model)) reject("model: expected a SavedModel's folder for a signature, got {}", class_name(model));
+    return open_without_gil(tf::open_saved_model(to_path(model), *signature), options);
+  }
   if (is_path(model)) return open_without_gil(to_path(model), options);
-  if (nb::hasattr(model, "_source")) return open_session(model.attr("_source")(), options);
+  if (nb::hasattr(model, "_source")) return open_session(model.attr("_source")(), signature, options);
   if (nb::isinstance<ModelSource>(model)) {
     return open_without_gil(nb::cast<std::shared_ptr<const ModelSource>>(model), options);
   }
@@ -45,8 +50,9 @@ Session open_session(nb::handle model, const Options& options) {
 }
 
 void construct(nb::pointer_and_handle<Session> self, nb::handle model, const std::string& device,
-               std::optional<int> threads, const std::optional<std::string>& precision, const std::string& optimization,
-               bool memory_pool, bool profiling, bool tune) {
+               std::optional<int> threads, const std::optional<std::string>& precision,
+               const std::optional<std::string>& signature, const std::string& optimization, bool memory_pool,
+               bool profiling, bool tune) {
   Options options = {.device = Device::parse(device),
                      .threads = threads.value_or(0),
                      .optimization = parse_optimization_level(optimization),
@@ -54,9 +60,10 @@ void construct(nb::pointer_and_handle<Session> self, nb::handle model, const std
                      .memory_pool = memory_pool};
   if (options.threads < 0) reject("threads: expected a positive number, got {}", options.threads);
   if (precision) options.precision = parse_precision(*precision);
-  new (self.p) Session(open_session(model, options));
+  new (self.p) Session(open_session(model, signature, options));
   self.p->set_profiling(profiling);
   // Pickling opens the model again.
+  self.h.attr("_signature") = signature;
   if (is_path(model)) self.h.attr("_model") = nb::module_::import_("os.path").attr("abspath")(model);
   if (PyBytes_Check(model.ptr())) self.h.attr("_model") = model;
 }
@@ -75,10 +82,12 @@ nb::tuple reduce_for_pickle(nb::pointer_and_handle<Session> self) {
   std::optional<std::string> precision;
   if (options.precision) precision = to_string(*options.precision);
   const nb::object model = nb::hasattr(self.h, "_model") ? nb::getattr(self.h, "_model") : serialize(*self.p);
-  const nb::object open = nb::module_::import_("functools")
-                              .attr("partial")(self.h.type(), "memory_pool"_a = options.memory_pool,
-                                               "optimization"_a = std::string(to_string(options.optimization)),
-                                               "profiling"_a = self.p->profile().has_value(), "tune"_a = options.tune);
+  const nb::object open =
+      nb::module_::import_("functools")
+          .attr("partial")(self.h.type(), "signature"_a = nb::getattr(self.h, "_signature", nb::none()),
+                           "memory_pool"_a = options.memory_pool,
+                           "optimization"_a = std::string(to_string(options.optimization)),
+                           "profiling"_a = self.p->profile().has_value(), "tune"_a = options.tune);
   return nb::make_tuple(open, nb::make_tuple(model, to_string(options.device), options.threads, precision));
 }
 
@@ -127,8 +136,8 @@ const Bindings kBindings([](nb::module_& module) {
       nb::class_<Session>(module, "Session", nb::dynamic_attr(), nb::is_weak_referenceable(),
                           "Opens an ONNX file, a GraphDef, a SavedModel or an engine, and runs it from any thread.")
           .def("__init__", construct, "model"_a.none(), "device"_a = "cpu", "threads"_a = nb::none(),
-               "precision"_a = nb::none(), nb::kw_only(), "optimization"_a = "all", "memory_pool"_a = true,
-               "profiling"_a = false, "tune"_a = false)
+               "precision"_a = nb::none(), nb::kw_only(), "signature"_a = nb::none(), "optimization"_a = "all",
+               "memory_pool"_a = true, "profiling"_a = false, "tune"_a = false)
           .def_prop_ro("inputs", &Session::inputs, nb::rv_policy::copy)
           .def_prop_ro("outputs", &Session::outputs, nb::rv_policy::copy)
           .def_prop_ro("metadata", &Session::metadata)

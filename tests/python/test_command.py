@@ -3,6 +3,7 @@ import os
 from html.parser import HTMLParser
 
 import numpy as np
+import onnx
 import pytest
 from small_models import DEMO, counting_loop, parse, two_layers, two_layers_result, untyped
 
@@ -63,6 +64,19 @@ def test_bench(command, device):
     assert min(report["kernels"], report["build_seconds"], report["throughput_per_second"]) > 0
     assert report["memory_bytes"]["weights"] >= 8 * 8 * 4
     assert "p99" in command("bench", "model.onnx", "--seconds", 0.01)
+
+
+def test_made_up_sizes_follow_the_names_of_axes(command, tmp_path):
+    model = onnx.load_from_string(
+        parse(
+            "g (float[n, s] new, float[n, p] past, float[n, t] mask) => (float[n, t] y) { "
+            "all = Concat <axis = 1> (past, new) y = Mul(all, mask) }"
+        )
+    )
+    model.graph.input[2].type.tensor_type.shape.dim[1].dim_param = "p + s"
+    onnx.save(model, tmp_path / "decoder.onnx")
+    report = json.loads(command("bench", "decoder.onnx", "--json", "--runs", 1, "--shape", "new=2x3"))
+    assert report["inputs"] == {"new": "float32[2, 3]", "past": "float32[2, 128]", "mask": "float32[2, 131]"}
 
 
 def test_inspect(command):

@@ -38,8 +38,9 @@ def npz(save=np.savez, **arrays):
 def run_on(command, tmp_path):
     def run(model, contents, flag="--input=x=", status=0):
         (tmp_path / "model.onnx").write_bytes(model)
-        (tmp_path / "data").write_bytes(contents)
-        printed = command("run", "model.onnx", flag + "data", "--output", "out.npz", status=status)
+        name = "in.npz" if contents.startswith(b"PK") else "in.npy"
+        (tmp_path / name).write_bytes(contents)
+        printed = command("run", "model.onnx", flag + name, "--output", "out.npz", status=status)
         return printed if status else np.load(tmp_path / "out.npz")
 
     return run
