@@ -8,6 +8,7 @@
 #include "ops/inputs.h"
 #include "ops/math.h"
 #include "ops/movement.h"
+#include "ops/sequence.h"
 
 namespace camshaft::ops {
 namespace {
@@ -43,8 +44,11 @@ std::optional<Type> join(const Type& a, const Type& b) {
   if (a.kind != b.kind || a.dtype != b.dtype) return std::nullopt;
   Type type = a.is_ranked ? a : b;
   type.is_optional = a.is_optional || b.is_optional;
+  if (has_mixed_ranks(a) || has_mixed_ranks(b)) return with_mixed_ranks(type);
   if (!a.is_ranked || !b.is_ranked) return type;
-  if (a.shape.size() != b.shape.size()) return std::nullopt;
+  if (a.shape.size() != b.shape.size()) {
+    return a.kind == Datum::Kind::kSequence ? std::optional(with_mixed_ranks(type)) : std::nullopt;
+  }
   for (size_t axis = 0; axis < a.shape.size(); ++axis) {
     if (a.shape[axis] != b.shape[axis]) type.shape[axis] = Type::kVaries;
   }

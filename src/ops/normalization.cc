@@ -32,9 +32,16 @@ Value softmax(Value x, int64_t axis) {
   return composite("softmax", {x}, {x.type()}, {{"axis", int64_t{normalize_axis(axis, x.rank())}}})[0];
 }
 
+Value log_sum_exp_of_shifted(Value x, const Sizes& axes) {
+  // A largest term is exactly 1. Added to the others it would swallow them, so it is left for log1p to add.
+  const Value is_largest = cast(equal(x, scalar_like(x, 0.0)), x.dtype());
+  const Value others = reduce_sum(exp(x) - is_largest, axes, kKeepDims);
+  return elementwise(Fn::kLog1p, {others + (reduce_sum(is_largest, axes, kKeepDims) - 1.0)});
+}
+
 Value log_softmax(Value x, int64_t axis) {
   const Value centred = shifted(x, axis);
-  return cast(centred - log(reduce_sum(exp(centred), {axis}, kKeepDims)), x.dtype());
+  return cast(centred - log_sum_exp_of_shifted(centred, {axis}), x.dtype());
 }
 
 Standardized standardize(Value x, const Sizes& axes, double epsilon) {

@@ -59,7 +59,7 @@ class AxisResizer {
       case Coordinates::kHalfPixelUnshifted:
         return (i + 0.5) * cells_ / extent_;
       case Coordinates::kAlignCorners:
-        return where(is_single(), scalar_like(i, 0.0), i * (cells_ - 1.0) / (extent_ - 1.0));
+        return where(is_single(), scalar_like(i, 0.0), i * (cells_ - 1.0) / real_size(x_.module(), target_.size - 1));
       case Coordinates::kCrop:
         break;
     }

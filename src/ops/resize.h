@@ -24,7 +24,7 @@ struct Resize {
     kHalfPixel,           ///< (i + 1/2) / s - 1/2
     kHalfPixelSymmetric,  ///< The same, centred where n * s is not whole.
     kHalfPixelUnshifted,  ///< (i + 1/2) / s, as in TensorFlow's nearest-neighbour resize.
-    kAlignCorners,        ///< i * (n - 1) / (n * s - 1)
+    kAlignCorners,        ///< i * (n - 1) / (the result's size - 1)
     kCrop,                ///< Corners aligned to the crop. Positions outside the input give `extrapolation`.
   };
   enum class Rounding : uint8_t { kFloor, kCeil, kHalfDown, kHalfUp };

@@ -230,10 +230,10 @@ Shape member_shape(Value member) {
 
 /// The type of a sequence that also holds `member`.
 Type admitting(Type type, Value member) {
-  if (!member.type().is_tensor() || member.dtype() != type.dtype ||
-      (type.is_ranked && member.rank() != type.shape.size())) {
+  if (!member.type().is_tensor() || member.dtype() != type.dtype) {
     reject("{} cannot hold {}", member.module().describe(type), member.module().describe(member.type()));
   }
+  if (has_mixed_ranks(type) || (type.is_ranked && member.rank() != type.shape.size())) return with_mixed_ranks(type);
   if (!std::exchange(type.is_ranked, true)) {
     type.shape = member_shape(member);
     return type;
@@ -246,6 +246,8 @@ Type admitting(Type type, Value member) {
 
 /// The type of one member, with a new symbol for each size that varies.
 Type member_type(Value sequence) {
+  if (has_mixed_ranks(sequence.type()))
+    reject("the members may differ in rank, so only those at known positions can be read");
   if (!sequence.type().is_ranked) reject("the rank of the members is not known, since none was ever added");
   Type type{.dtype = sequence.dtype(), .shape = sequence.shape()};
   for (Dim& dim : type.shape) {
@@ -286,6 +288,14 @@ Value join_members(Value sequence, int64_t axis, bool stacks) {
 }
 
 }  // namespace
+
+Type with_mixed_ranks(Type type) {
+  type.is_ranked = false;
+  type.shape = {Type::kVaries};
+  return type;
+}
+
+bool has_mixed_ranks(const Type& type) { return !type.is_ranked && !type.shape.empty(); }
 
 Value empty_sequence(Module& module, DType dtype) { return call(module, "sequence_of", {}, unranked_sequence(dtype)); }
 

@@ -6,7 +6,11 @@
 
 namespace camshaft::ops {
 
-// A position has one integer element, and -n..-1 count from the end. Members must have one type and rank.
+// A position has one integer element, and -n..-1 count from the end. Members must have one type.
+
+/// The type of a sequence whose members may differ in rank. It is unranked, but unlike an empty one it stays so.
+Type with_mixed_ranks(Type type);
+bool has_mixed_ranks(const Type& type);
 
 Value empty_sequence(Module& module, DType dtype);
 /// Of at least one member.

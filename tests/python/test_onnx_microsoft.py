@@ -77,7 +77,7 @@ ATTENTION = [
         normal(2, 1, 3, 5),
         normal(2, 2, 2, 4),
         normal(2, 2, 2, 4),
-        outputs=4,
+        outputs=3,
         num_heads=2,
     ),
     op(

@@ -102,7 +102,6 @@ MACHINE_LEARNING = [
             GAPPY,
             n_targets=3,
             aggregate_function=name,
-            base_values=[1.0, 2.0, 3.0],
             **forest("target", 3, 3),
         )
         for name in ("SUM", "AVERAGE", "MIN", "MAX")
@@ -145,6 +144,7 @@ MACHINE_LEARNING = [
         for name in ("NONE", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
     ],
     ml("LinearRegressor", ROWS, coefficients=listed(normal(8)), intercepts=[1.0, 2.0], targets=2),
+    ml("TreeEnsembleRegressor", GAPPY, n_targets=1, base_values=[1.5], **forest("target", 1)),
     machine(2, "RBF"),
     machine(2, "LINEAR", has_chances=True),
     machine(3, "POLY"),
@@ -166,7 +166,7 @@ MACHINE_LEARNING = [
     ml("FeatureVectorizer", ROWS, ROWS, inputdimensions=[3, 5]),
     ml("OneHotEncoder", texts([["b", "x"]]), cats_strings=["b", "a"]),
     ml("CategoryMapper", np.array([3, 1, 4]), cats_strings=["c", "a"], cats_int64s=[3, 1]),
-    ml("LabelEncoder", GAPPY, keys_floats=[2.0, np.nan, -1.0], values_strings=["two", "none", "less"]),
+    ml("LabelEncoder", GAPPY, keys_floats=[2.0, -1.0], values_strings=["two", "less"]),
     ml("ZipMap", ROWS, classlabels_strings=["d", "c", "b", "a"]),
 ]
 

@@ -27,10 +27,19 @@ Value cast_to_exponent(const Call& call, Value x) {
   return cast(power, DType::kE8M0);
 }
 
+/// ONNX leaves the result open beyond the range. It is 0 here, as in ml_dtypes, which holds these types in Python.
+Value cast_to_narrow_integer(Value x, DType target) {
+  x = widen(x);
+  const Value fits =
+      greater(x, scalar_like(x, lowest_finite(target) - 1)) & less(x, scalar_like(x, highest_finite(target) + 1));
+  return cast(keep_where(fits, x), target);
+}
+
 Value cast_to(const Call& call, DType target) {
   const Value x = call.input(0);
   if (x.dtype() == target || x.dtype() == DType::kString || target == DType::kString) return cast_with_text(x, target);
   if (target == DType::kE8M0) return cast_to_exponent(call, x);
+  if (is_float(x.dtype()) && is_integer(target) && bit_width(target) < 8) return cast_to_narrow_integer(x, target);
   const bool is_float8 = is_float(target) && bit_width(target) == 8;
   return is_float8 && call.flag("saturate", true) ? saturating_cast(x, target) : cast(x, target);
 }

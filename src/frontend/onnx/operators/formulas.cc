@@ -56,8 +56,7 @@ Value scaled_product(const Call& call, Value a, Value b) {
 }
 
 Value general_product(const Call& call, Value a, Value b, Value c) {
-  if (a.rank() != 2 || b.rank() != 2)
-    reject("ranks of the factors: expected 2 and 2, got {} and {}", a.rank(), b.rank());
+  if (b.rank() != 2) reject("rank of the second factor: expected 2, got {}", b.rank());
   const Value product = scaled_product(call, a, b);
   const double beta = call.real("beta", 1);
   return c && beta != 0 ? product + broadcast_to(times(c, beta), product.shape()) : product;

@@ -113,7 +113,9 @@ Value count_ngrams(const Call& call) {
   const auto mode = call.choice<Mode>("mode", {{"TF", Mode::kCounts}, {"IDF", Mode::kWeights}, {"TFIDF", Mode::kBoth}});
   if (mode == Mode::kWeights) counts = minimum(counts, scalar_like(counts, 1.0));
   if (const Tensor weights = first_list(call, {"weights"}); weights && mode != Mode::kCounts) {
-    counts = counts * cast(constant(call.module(), weights), DType::kF32);
+    const Value ones = full(call.module(), DType::kF32, {columns}, 1);
+    const Value indexes = constant(call.module(), Tensor::of(call.integers("ngram_indexes")));
+    counts = counts * scatter_along(ones, indexes, cast(constant(call.module(), weights), DType::kF32), 0);
   }
   return x.rank() < 2 ? flatten(counts) : counts;
 }
