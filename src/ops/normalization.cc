@@ -32,16 +32,13 @@ Value softmax(Value x, int64_t axis) {
   return composite("softmax", {x}, {x.type()}, {{"axis", int64_t{normalize_axis(axis, x.rank())}}})[0];
 }
 
-Value log_sum_exp_of_shifted(Value x, const Sizes& axes) {
-  // A largest term is exactly 1. Added to the others it would swallow them, so it is left for log1p to add.
-  const Value is_largest = cast(equal(x, scalar_like(x, 0.0)), x.dtype());
-  const Value others = reduce_sum(exp(x) - is_largest, axes, kKeepDims);
-  return elementwise(Fn::kLog1p, {others + (reduce_sum(is_largest, axes, kKeepDims) - 1.0)});
-}
-
 Value log_softmax(Value x, int64_t axis) {
   const Value centred = shifted(x, axis);
-  return cast(centred - log_sum_exp_of_shifted(centred, {axis}), x.dtype());
+  // A largest term is exactly 1. Added to the others it would swallow them, so it is left for log1p to add.
+  const Value is_largest = cast(equal(centred, scalar_like(centred, 0.0)), centred.dtype());
+  const Value others = reduce_sum(exp(centred) - is_largest, {axis}, kKeepDims);
+  const Value excess = others + (reduce_sum(is_largest, {axis}, kKeepDims) - 1.0);
+  return cast(centred - elementwise(Fn::kLog1p, {excess}), x.dtype());
 }
 
 Standardized standardize(Value x, const Sizes& axes, double epsilon) {

@@ -8,8 +8,6 @@ namespace camshaft::ops {
 /// The composite "softmax", with the attribute `axis`.
 Value softmax(Value x, int64_t axis);
 Value log_softmax(Value x, int64_t axis);
-/// log(sum(exp(x))) over `axes`, which stay, for an x whose largest element there is 0. Precise where that is near 0.
-Value log_sum_exp_of_shifted(Value x, const Sizes& axes);
 
 struct Standardized {
   /// (x - mean) / sqrt(variance + epsilon), widened.

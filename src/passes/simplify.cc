@@ -17,7 +17,7 @@ constexpr int kMaxPasses = 4;
 constexpr std::array kCanonicalRules = {
     rules::drop_neutral_operand, rules::expand_small_power,      rules::merge_casts,
     rules::decide_comparison,    rules::slice_instead_of_gather, rules::transpose_before_broadcast,
-    rules::repeat_by_broadcast,  rules::recognize_softmax};
+    rules::repeat_by_broadcast,  rules::recognize_softmax,       rules::recognize_log_softmax};
 
 constexpr std::array kPatternRules = {rules::recognize_gelu,       rules::merge_axes_last,
                                       rules::recognize_attention,  rules::swap_halves_by_view,

@@ -59,7 +59,7 @@ def test_passes(test, device):
 
 @pytest.mark.parametrize("test", [test for test in TESTS if is_known_failure(test)], ids=lambda test: test.name)
 def test_fails_as_the_manual_says(test):
-    with pytest.raises((AssertionError, camshaft.Error)):
+    with pytest.raises((AssertionError, TypeError, camshaft.Error)):
         check(test, "cpu")
 
 

@@ -78,10 +78,14 @@ Value gelu_of(Value x, Value gate) {
   return {};
 }
 
-bool is_row_reduction(Value broadcast, Fn fn, Value of) {
+bool is_row_reduction(Value broadcast, Fn fn, Value of, int64_t axis) {
   const Value reduced = without(Op::kBroadcast, broadcast);
   return reduced.is(Op::kReduce) && reduced.node().fn == fn && reduced.input(0) == of &&
-         reduced.node().attributes.integers("axes") == Sizes{of.rank() - 1};
+         reduced.node().attributes.integers("axes") == Sizes{axis};
+}
+
+bool is_shifted_by_maximum(Value x, int64_t axis) {
+  return x.is(Fn::kSub) && is_row_reduction(x.input(1), Fn::kMax, x.input(0), axis);
 }
 
 }  // namespace
@@ -97,10 +101,23 @@ Value recognize_gelu(Value result, const Uses& /*uses*/) {
 Value recognize_softmax(Value result, const Uses& uses) {
   if (!result.is(Fn::kDiv)) return {};
   const Value e = result.input(0);
-  if (!e.is(Fn::kExp) || uses.of(e) > 2 || !is_row_reduction(result.input(1), Fn::kAdd, e) || !e.input(0).is(Fn::kSub))
-    return {};
-  const Value x = e.input(0).input(0);
-  return is_row_reduction(e.input(0).input(1), Fn::kMax, x) ? ops::softmax(x, -1) : Value();
+  const int axis = e.rank() - 1;
+  if (!e.is(Fn::kExp) || uses.of(e) > 2 || !is_row_reduction(result.input(1), Fn::kAdd, e, axis)) return {};
+  return is_shifted_by_maximum(e.input(0), axis) ? ops::softmax(e.input(0).input(0), axis) : Value();
+}
+
+Value recognize_log_softmax(Value result, const Uses& /*uses*/) {
+  const Value logarithm = result.is(Fn::kSub) ? without(Op::kBroadcast, result.input(1)) : result;
+  if (logarithm == result || !logarithm.is(Fn::kLog) || !logarithm.input(0).is(Op::kReduce)) return {};
+  const Value shifted = result.input(0);
+  const Value e = logarithm.input(0).input(0);
+  if (!e.is(Fn::kExp) || e.input(0) != shifted) return {};
+  for (const int64_t axis : logarithm.input(0).node().attributes.integers("axes")) {
+    if (is_row_reduction(logarithm.input(0), Fn::kAdd, e, axis) && is_shifted_by_maximum(shifted, axis)) {
+      return ops::log_softmax(shifted.input(0), axis);
+    }
+  }
+  return {};
 }
 
 }  // namespace camshaft::rules

@@ -23,7 +23,7 @@ using Rule = Value(Value result, const Uses& uses);
 // arithmetic.cc
 Rule drop_neutral_operand, expand_small_power, merge_casts, multiply_by_inverse_root, merge_channel_factors;
 // activations.cc
-Rule recognize_gelu, recognize_softmax;
+Rule recognize_gelu, recognize_softmax, recognize_log_softmax;
 // attention.cc
 Rule recognize_attention;
 // indices.cc
