@@ -6,11 +6,15 @@
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/library.h"
 #include "backend/cuda/queue.h"
+#include "backend/cuda/scalar_code.h"
 #include "backend/cuda/separable/depthwise_block.h"
 #include "backend/cuda/separable/squeeze_excite.h"
+#include "backend/cuda/tensor_core/norm_folding.h"
+#include "backend/cuda/tensor_core/selectors.h"
 #include "backend/cuda/tuner.h"
 #include "base/format.h"
 #include "base/progress.h"
+#include "ops/composite.h"
 
 namespace camshaft::cuda {
 namespace {
@@ -21,10 +25,9 @@ Selection select_plain(Compilation& compilation, StepId first) {
 
 /// The most specific comes first. The last takes every step.
 constexpr Selector* kSelectors[] = {
-    select_depthwise_block, select_squeeze_excite, select_blas, select_loops, select_plain,
+    select_depthwise_block, select_squeeze_excite, select_products, select_attention, select_blas,
+    select_loops,           select_plain,
 };
-
-bool is_computed_in_float(DType dtype) { return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16; }
 
 std::vector<Call> calls_by_kind(Compilation& compilation, const Step& step) {
   switch (step.kind) {
@@ -56,6 +59,7 @@ class CudaBackend final : public Backend {
         tuner_(options.tune, cache_) {}
 
   Support support(const Node& node) const override {
+    if (ops::is_composite(node, "attention")) return attention_support(target_, node);
     if (node.op == Op::kComposite) return {};
     return {.has_kernel = node.op == Op::kWindow || is_computed_in_float(node.inputs[0].dtype()),
             .narrow_inputs = 0b11};
@@ -64,6 +68,9 @@ class CudaBackend final : public Backend {
   std::optional<DType> narrow_type() const override { return target_.narrow_type(); }
 
   Kernels compile(const CompileContext& context) override {
+    // These only read inputs. Out of the way, they let the stores into a cache join earlier kernels.
+    std::ranges::stable_partition(context.schedule.steps, &Step::is_alias_copy);
+    fold_layer_norms({context, target_, library_, weights_, tuner_});
     Compilation compilation(context, target_, library_, weights_, tuner_);
     Kernels kernels;
     for (StepId first = 0; first < std::ssize(context.schedule.steps); ++first) {

@@ -88,10 +88,15 @@ Weights::Weights(const Target& target) : device_(target.device) {}
 const void* Weights::dense(const ConstantView& view, DType dtype, int64_t pitch) {
   pitch = std::max(pitch, view.shape.back());
   const int64_t rows = element_count(std::span(view.shape).first(view.shape.size() - 1));
+  return packed(view, format("dense {} {}", to_string(dtype), pitch), rows * pitch * element_size(dtype),
+                [&](void* target) { lay_out(view, dtype, pitch, target, threads_); });
+}
+
+const void* Weights::packed(const ConstantView& view, const std::string& layout, size_t bytes,
+                            const std::function<void(void*)>& fill) {
   // Keys hold addresses, which must not be reused for other constants while this object lives.
   sources_.push_back(view.tensor);
-  return packed(format("dense {} {} {}", view.key(), to_string(dtype), pitch), rows * pitch * element_size(dtype),
-                [&](void* target) { lay_out(view, dtype, pitch, target, threads_); });
+  return packed(format("{} {}", layout, view.key()), bytes, fill);
 }
 
 const void* Weights::packed(const std::string& key, size_t bytes, const std::function<void(void*)>& fill) {

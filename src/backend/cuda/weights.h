@@ -38,6 +38,9 @@ class Weights {
   const void* dense(const ConstantView& view, DType dtype, int64_t pitch = 0);
   /// For any other layout: `fill` writes `bytes` bytes of host memory, unless `key` was seen before.
   const void* packed(const std::string& key, size_t bytes, const std::function<void(void*)>& fill);
+  /// The same for a layout of one view, which `layout` names.
+  const void* packed(const ConstantView& view, const std::string& layout, size_t bytes,
+                     const std::function<void(void*)>& fill);
   /// A copy that nothing shares, and that may outlive this object.
   std::shared_ptr<void> upload(size_t bytes, const std::function<void(void*)>& fill);
 

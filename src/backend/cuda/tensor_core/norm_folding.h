@@ -1,0 +1,27 @@
+// Removes layer norms that lie between products.
+//
+// The product before a norm also sums each row and its squares. One after it multiplies the rows as they were, by
+// weights that hold the norm's scale and have a mean of zero, and its epilogue divides by the deviation. An epilogue
+// that reads the norm's result, as a residual, works it out from those sums.
+#pragma once
+
+#include "backend/cuda/compilation.h"
+
+namespace camshaft::cuda {
+
+/// The sums, [rows..., groups of columns, 2], that folding has attached to a product's step.
+struct RowMoments {
+  static RowMoments of(const Step& step);
+
+  /// The epilogue's results 1 and 2 are a row's mean and inverse deviation, from these.
+  const View* known = nullptr;
+  double epsilon = 0;
+  /// Those of what the epilogue stores to `measured` go here.
+  const View* wanted = nullptr;
+  BufferId measured = -1;
+};
+
+/// Changes the schedule, so `compilation` is of no use afterwards. Only select_products can take the changed steps.
+void fold_layer_norms(Compilation compilation);
+
+}  // namespace camshaft::cuda

@@ -1,0 +1,16 @@
+// What the back end needs to know of the tensor-core kernels.
+#pragma once
+
+#include "backend/cuda/compilation.h"
+
+namespace camshaft::cuda {
+
+/// Takes products of less than full precision with constant weights, with their siblings and the loops that fold into
+/// them.
+Selector select_products;
+
+/// For the composite "attention".
+Support attention_support(const Target& target, const Node& node);
+Selector select_attention;
+
+}  // namespace camshaft::cuda

@@ -1,0 +1,166 @@
+#include <cmath>
+
+#include "ops/attention.h"
+#include "ops/math.h"
+#include "ops/movement.h"
+#include "ops/normalization.h"
+#include "ops/window.h"
+#include "tensor_core/harness.h"
+
+namespace camshaft::test {
+namespace {
+
+using namespace ops;
+
+std::vector<Shapes> with_rows(const Sizes& counts, int64_t columns) {
+  std::vector<Shapes> runs;
+  for (const int64_t rows : counts) runs.push_back({{1, rows, columns}});
+  return runs;
+}
+
+Value filtered(Value image, int64_t filters, const Sizes& kernel, const Window& window) {
+  const int64_t channels = image.dim(3).value();
+  const double magnitude = std::sqrt(3.0 / (channels * kernel[0] * kernel[1]));
+  return conv(image, random_weights(image, {filters, kernel[0], kernel[1], channels}, 5, magnitude),
+              random_weights(image, {filters}, 6), window);
+}
+
+Value normalized(Value x, uint64_t seed) {
+  const Sizes shape = {x.dim(-1).value()};
+  return layer_norm(x, {-1}, random_weights(x, shape, seed, 0.5) + 1.0, random_weights(x, shape, seed + 1), 1e-5);
+}
+
+Model dense_layer(int terms, int columns, DType dtype = DType::kF32) {
+  return trace({{dtype, {"batch", "rows", terms}}},
+               [=](const Values& x) { return Values{relu(linear(x[0], columns, 1))}; });
+}
+
+TEST_F(TensorCores, ProductsServeAnyNumberOfRows) {
+  check(dense_layer(128, 288), with_rows({0, 1, 3, 8, 9, 64, 129, 700, 3000, 9001}, 128));
+}
+
+TEST_F(TensorCores, LongSumsAreSplitOverACluster) {
+  check(dense_layer(2500, 96), with_rows({1, 5, 49, 130, 520}, 2500));
+}
+
+TEST_F(TensorCores, ProductsTakeOddSizes) {
+  check(dense_layer(77, 21), with_rows({1, 7, 67}, 77));
+  check(dense_layer(1, 1), with_rows({2, 65}, 1));
+}
+
+TEST_F(TensorCores, WideProductsOfOneRowTakeSeveralTilesPerBlock) {
+  check(dense_layer(72, 40'003), with_rows({1, 6}, 72));
+}
+
+TEST_F(TensorCores, ProductsTakeEachOperandType) {
+  check(dense_layer(96, 40, DType::kF16), with_rows({2, 100}, 96));
+  const Model model = trace({f32(2, 11, 11, 3)}, [](const Values& x) {
+    const Value features = filtered(filtered(filtered(x[0], 10, {3, 3}, {}), 42, {3, 3}, {}), 50, {3, 3}, {});
+    return Values{features, linear(reduce_sum(linear(features, 70, 1), {1, 2}, kDropDims), 10, 2)};
+  });
+  for (const Precision other : {Precision::kBf16, Precision::kTf32}) {
+    precision = other;
+    check(model, {{{2, 11, 11, 3}}});
+  }
+}
+
+TEST_F(TensorCores, SiblingProductsShareAKernel) {
+  const Model model = trace({f32("batch", "rows", 192)}, [](const Values& x) {
+    return Values{linear(x[0], 200, 1), relu(linear(x[0], 64, 2)), sigmoid(linear(x[0], 36, 3))};
+  });
+  EXPECT_EQ(check(model, with_rows({1, 4, 128, 6000}, 192)), 1);
+}
+
+TEST_F(TensorCores, ANormAndAGatedLayerAreOneKernel) {
+  const Model model = trace({f32("batch", 1, 576)}, [](const Values& x) {
+    const Value h = rms_norm(x[0], {-1}, random_weights(x[0], {576}, 9) + 1.0, 1e-5);
+    const Value gate = linear(h, 136, 1);
+    return Values{gate * sigmoid(gate) * linear(h, 136, 2)};
+  });
+  EXPECT_EQ(check(model, {{{1, 1, 576}}, {{4, 1, 576}}, {{5, 1, 576}}, {{70, 1, 576}}}), 1);
+}
+
+TEST_F(TensorCores, RotationsJoinTheirProducts) {
+  for (const bool interleaved : {false, true}) {
+    const Model model = trace({f32("batch", "rows", 128), f32("batch", 1, "rows", 24)}, [=](const Values& x) {
+      const auto turned = [&](int64_t heads, uint64_t seed) {
+        const Value split = reshape(linear(x[0], heads * 48, seed), {x[0].dim(0), x[0].dim(1), heads, 48});
+        return rotary(swap_axes(split, 1, 2), x[1], reverse(x[1], -1), interleaved);
+      };
+      return Values{turned(4, 1), turned(2, 2), linear(x[0], 96, 3)};
+    });
+    EXPECT_EQ(
+        check(model, {{{1, 1, 128}, {1, 1, 1, 24}}, {{2, 3, 128}, {2, 1, 3, 24}}, {{2, 40, 128}, {2, 1, 40, 24}}}), 1);
+  }
+}
+
+TEST_F(TensorCores, NormsAfterResidualsFoldIntoProducts) {
+  const Model model = trace({f32("batch", "rows", 160)}, [](const Values& x) {
+    const Value first = normalized(linear(x[0], 160, 1) + 2.0, 10);
+    const Value second = normalized(linear(relu(linear(first, 1024, 2)), 160, 3) + first, 20);
+    return Values{linear(second, 72, 4), linear(second, 40, 5)};
+  });
+  EXPECT_EQ(check(model, with_rows({1, 37, 128, 700}, 160)), 4);
+}
+
+TEST_F(TensorCores, NormsBesideResidualsFoldIntoProducts) {
+  const Model model = trace({f32("batch", "rows", 64)}, [](const Values& x) {
+    const Value stream = linear(x[0], 128, 1);
+    // Some layers number their rows in another order.
+    const Value swapped = linear(relu(linear(swap_axes(normalized(stream, 10), 0, 1), 96, 2)), 128, 3);
+    return Values{linear(normalized(stream + swap_axes(swapped, 0, 1), 20), 32, 4)};
+  });
+  EXPECT_EQ(check(model, {{{1, 2, 64}}, {{3, 197, 64}}, {{90, 100, 64}}}), 4);
+}
+
+TEST_F(TensorCores, ConvolutionsMatchTheReference) {
+  struct Case {
+    const char* name;
+    int channels;
+    int filters;
+    Sizes kernel;
+    Window window;
+  };
+  const Case cases[] = {
+      {"padded", 64, 64, {3, 3}, {.before = {1, 1}, .after = {1, 1}}},
+      {"strided pointwise", 136, 40, {1, 1}, {.strides = {2, 2}}},
+      {"uneven in every way",
+       44,
+       21,
+       {2, 3},
+       {.strides = {3, 2}, .dilations = {2, 1}, .before = {0, 2}, .after = {3, 1}}},
+      {"same padding", 24, 32, {3, 3}, {.strides = {2, 2}, .padding = Window::Padding::kSameUpper}},
+      {"few channels", 12, 48, {3, 3}, {.before = {1, 1}, .after = {1, 1}}},
+      {"wide strides", 32, 16, {2, 2}, {.strides = {9, 9}}},
+  };
+  for (const Case& c : cases) {
+    SCOPED_TRACE(c.name);
+    const Model model = trace({f32("batch", "height", "width", c.channels)}, [&](const Values& x) {
+      return Values{relu(filtered(x[0], c.filters, c.kernel, c.window))};
+    });
+    check(model, {{{1, 7, 7, c.channels}}, {{3, 20, 13, c.channels}}, {{1, 3, 3, c.channels}}});
+  }
+}
+
+TEST_F(TensorCores, AFirstConvolutionReadsChannelsFirstInput) {
+  const std::pair<int64_t, Window> layers[] = {{7, {.strides = {2, 2}, .before = {3, 3}, .after = {3, 3}}},
+                                               {16, {.strides = {16, 16}}}};
+  for (const auto& layer : layers) {
+    const Model model = trace({f32("batch", 3, 48, 64)}, [&](const Values& x) {
+      return Values{filtered(move_axis(x[0], 1, 3), 40, {layer.first, layer.first}, layer.second)};
+    });
+    EXPECT_EQ(check(model, {{{1, 3, 48, 64}}, {{37, 3, 48, 64}}}), 1);
+  }
+}
+
+TEST_F(TensorCores, ProductsCompileForAmpere) {
+  architecture = "sm_80";
+  const Model model = trace({f32(2, 9, 9, 20)}, [](const Values& x) {
+    const Value features = linear(filtered(x[0], 72, {3, 3}, {}), 50, 1);
+    return Values{linear(reduce_mean(features, {1, 2}, kDropDims), 10, 2)};
+  });
+  check(model, {{{2, 9, 9, 20}}});
+}
+
+}  // namespace
+}  // namespace camshaft::test
