@@ -35,13 +35,15 @@ def complexes(*shape):
     return (real(*shape) + 1j * real(*shape)).astype(np.complex64)
 
 
+def in_order(operation, *inputs, **attributes):
+    return operation(**dict(zip(inspect.signature(operation).parameters, inputs, strict=False)), **attributes)
+
+
 def each(names, *arrays, **attributes):
     """Raw operations that take these arrays in order."""
 
     def call(name):
-        operation = getattr(raw, name)
-        arguments = list(inspect.signature(operation).parameters)[: len(arrays)]
-        return lambda *inputs: operation(**dict(zip(arguments, inputs, strict=True)), **attributes)
+        return lambda *inputs: in_order(getattr(raw, name), *inputs, **attributes)
 
     suffix = "-".join([str(array.dtype) for array in arrays[:1]] + [str(value) for value in attributes.values()])
     return {f"{name}-{suffix}": (call(name), *arrays) for name in names.split()}
@@ -85,6 +87,27 @@ def sparse(x):
     return tf.sparse.from_dense(x)
 
 
+def nested_rows(x):
+    return tf.RaggedTensor.from_nested_value_rowids(x, [[0, 2, 2], [0, 0, 1, 2, 2, 2]])
+
+
+def quantized_layers(x):
+    def quantized(values):
+        return raw.QuantizeV2(input=values, min_range=-3.0, max_range=4.0, T=tf.quint8, mode="MIN_FIRST")
+
+    def real_values(triple):
+        return tf.quantization.dequantize(*triple, "MIN_FIRST")
+
+    (x, *x_range), (kernel, *kernel_range) = quantized(x), quantized(KERNEL)
+    ranges = dict(zip(["min_input", "max_input", "min_filter", "max_filter"], x_range + kernel_range, strict=True))
+    sums = raw.QuantizedConv2D(input=x, filter=kernel, strides=[1, 2, 2, 1], padding="SAME", **ranges)
+    low, high = in_order(raw.RequantizationRange, *sums)
+    narrow = in_order(raw.Requantize, *sums, low, high, out_type=tf.quint8)
+    pools = [raw.QuantizedMaxPool, raw.QuantizedAvgPool]
+    pooled = [in_order(pool, *narrow, ksize=[1, 2, 2, 1], strides=[1] * 4, padding="SAME") for pool in pools]
+    return [real_values(result) for result in (narrow, in_order(raw.QuantizedRelu6, *narrow), *pooled)]
+
+
 def lstm_weights(inputs, units):
     return real(inputs + units, 4 * units), real(units), real(units), real(units), real(4 * units)
 
@@ -109,6 +132,7 @@ CASES = {
     **each("LogicalAnd LogicalOr", SIGNED > 0, DIVISORS > 0),
     "erfc_tail": (lambda x: tf.math.log(tf.math.erfc(x)), np.linspace(-3, 9, 49, dtype=np.float32)),
     "gelu": (tf.nn.gelu, MATRICES),
+    **each("Lgamma", np.array([-2.5, -2, 0, 0.01, 1, 3.3, 200, np.inf], np.float32)),
     "bucketize": (lambda x: raw.Bucketize(input=x, boundaries=[-1, 0, 0.5]), MATRICES),
     "select_rows": (lambda x: v1.where(x[:, 0, 0] > 0, x, -x), real(5, 3, 2)),
     "casts": (lambda x: [tf.cast(x * 9, t) for t in (tf.int32, tf.bool, tf.half, tf.complex64)], MATRICES),
@@ -190,9 +214,13 @@ CASES = {
     "sparse_product": (lambda x, y: tf.sparse.sparse_dense_matmul(sparse(x), y), HOLES, real(3, 2)),
     "ragged_rows": (lambda x: tf.RaggedTensor.from_row_splits(x, [0, 2, 2, 6]).to_tensor(-1, shape=[None, 3]), SIGNED),
     "ragged_nested": (
-        lambda x: tf.RaggedTensor.from_nested_value_rowids(x, [[0, 2, 2], [0, 0, 1, 2, 2, 2]]).to_tensor(),
+        lambda x: nested_rows(x).to_tensor(),
         SIGNED,
     ),
+    "ragged_range": (lambda x: tf.ragged.range(x, 7, [1, 3, -2, 5, 2, -30]), SIGNED),
+    "ragged_gather": (lambda x: tf.gather(nested_rows(x), [2, 0, 2, 1]), SIGNED),
+    "ragged_to_sparse": (lambda x: nested_rows(x).to_sparse(), SIGNED),
+    **each("UnravelIndex", ints(0, 23, 7), ints(2, 3, 4)),
     # Convolution, pooling and layers
     "conv_explicit": (lambda x: tf.nn.conv2d(x, KERNEL, [1, 2, 1, 1], [[0, 0], [1, 2], [0, 1], [0, 0]]), IMAGE),
     "conv_dilated": (lambda x: tf.nn.conv2d(x, KERNEL, 1, "SAME", dilations=2), IMAGE),
@@ -229,6 +257,23 @@ CASES = {
         "NonMaxSuppressionV4", BOXES, unit(4), np.int32(5), np.float32(0.3), np.float32(0), pad_to_max_output_size=True
     ),
     "contrast": (lambda x: tf.image.adjust_contrast(x, 1.7), IMAGE),
+    **{
+        f"resize-{method}": (lambda x, method=method: tf.image.resize(x, [3, 11], method, antialias=True), IMAGE)
+        for method in ("bilinear", "bicubic", "gaussian", "lanczos5", "mitchellcubic")
+    },
+    "fused_resize": (
+        lambda x: in_order(
+            raw.FusedResizeAndPadConv2D,
+            x,
+            [9, 8],
+            [[0, 0], [1, 2], [2, 0], [0, 0]],
+            KERNEL,
+            "REFLECT",
+            [1] * 4,
+            "VALID",
+        ),
+        IMAGE[:1],
+    ),
     # Quantization
     **{
         f"quantize-{mode}-{dtype.name}": (
@@ -244,6 +289,7 @@ CASES = {
     **each("FakeQuantWithMinMaxVarsPerChannel", MATRICES, -unit(5), unit(5)),
     **each("QuantizeAndDequantizeV2", MATRICES, *EDGES, range_given=True, num_bits=5),
     **each("QuantizeAndDequantizeV4", MATRICES, real(3), real(3), axis=1),
+    "quantized_layers": (quantized_layers, IMAGE),
     # Complex numbers
     **each("Mul RealDiv Pow Sub NotEqual", complexes(2, 3), complexes(3)),
     **each("Exp Log Sqrt Square Reciprocal Neg Conj Angle ComplexAbs OnesLike", complexes(2, 3)),
@@ -277,6 +323,11 @@ CASES = {
     **each("StringLength StringLower StringUpper StringStrip EncodeBase64", WORDS),
     **each("StringLower StringUpper", WORDS, encoding="utf-8"),
     **each("StringToHashBucketFast", texts(*(("camshaft, " * 20)[:n] for n in range(200))), num_buckets=2**62),
+    **each(
+        "StringToHashBucketStrong", texts(*("abcdefghijklmnopq"[:n] for n in range(18))), num_buckets=2**62, key=[1, 2]
+    ),
+    **each("UnicodeDecodeWithOffsets", WORDS, input_encoding="UTF-8"),
+    "print": (lambda x: [tf.print(x), tf.strings.format("{} and {}", [x, x[0, 0]], summarize=1)][1], MATRICES),
     **each("Substr", WORDS[::3], np.int32(-4), np.int32(2), unit="UTF8_CHAR"),
     **each("AsString", MATRICES, precision=2, width=7, fill="0"),
     **each("AsString", SIGNED, width=4),

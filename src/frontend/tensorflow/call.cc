@@ -83,6 +83,10 @@ Shape joined(Shape a, const Shape& b) {
   return a;
 }
 
+Values lower_as(std::string_view op, const Call& call, Values inputs) {
+  return find_builtin(op)->lower(Call(call, call.lowering(), std::move(inputs), call.used_outputs()));
+}
+
 Value round_half_away(Value x) {
   const Value size = ops::abs(x);
   const Value whole = ops::floor(size);

@@ -63,7 +63,9 @@ Shape sub_shape(const Shape& shape, int first, std::optional<int> count = std::n
 Shape joined(Shape a, const Shape& b);
 Value round_half_away(Value x);
 
+/// Lowers the node as the operation `op` would, which has the same attributes, on other inputs.
+Values lower_as(std::string_view op, const Call& call, Values inputs);
 /// Lowers an operation with complex operands, where that differs from its usual lowering.
-std::optional<Values> lower_complex(const Call& call, const Lower& usual);
+std::optional<Values> lower_complex(const Call& call);
 
 }  // namespace camshaft::tf

@@ -97,4 +97,29 @@ uint64_t farm_fingerprint(std::string_view text) {
              mix(state.low.second, state.high.second, multiplier) + state.x, multiplier);
 }
 
+uint64_t sip_hash(std::string_view text, uint64_t first_key, uint64_t second_key) {
+  uint64_t a = first_key ^ 0x736f6d6570736575, b = second_key ^ 0x646f72616e646f6d;
+  uint64_t c = first_key ^ 0x6c7967656e657261, d = second_key ^ 0x7465646279746573;
+  const auto stir = [&](int rounds) {
+    // A round is two halves that differ in their rotations, with a and c trading places.
+    for (int half = 0; half < 2 * rounds; ++half) {
+      a += b;
+      c += d;
+      b = std::rotl(b, half % 2 == 0 ? 13 : 17) ^ a;
+      d = std::rotl(d, half % 2 == 0 ? 16 : 21) ^ c;
+      a = std::exchange(c, std::rotl(a, 32));
+    }
+  };
+  for (size_t start = 0; start <= text.size(); start += 8) {
+    uint64_t word = start + 8 > text.size() ? uint64_t{text.size()} << 56 : 0;
+    text.copy(reinterpret_cast<char*>(&word), 8, start);
+    d ^= word;
+    stir(2);
+    a ^= word;
+  }
+  c ^= 0xff;
+  stir(4);
+  return a ^ b ^ c ^ d;
+}
+
 }  // namespace camshaft::tf

@@ -201,7 +201,7 @@ Values PlanLowering::lower_operation(const Step& step) {
   const Builtin* builtin = find_builtin(view.op());
   if (builtin == nullptr)
     return ops::call_operator(call.module(), *find_operator(view.op()), inputs, operator_attributes(call));
-  if (std::optional<Values> results = lower_complex(call, builtin->lower)) return *std::move(results);
+  if (std::optional<Values> results = lower_complex(call)) return *std::move(results);
   return builtin->lower(call);
 }
 

@@ -60,7 +60,7 @@ Value from_parts(const Parts& parts) {
   return from_pairs(stack({broadcast_to(parts.real, shape), broadcast_to(parts.imaginary, shape)}, -1));
 }
 
-Values lower_partwise(const Call& call, const Lower& lower) {
+Values lower_partwise(const Call& call) {
   Values real = call.inputs(), imaginary = real;
   for (size_t i = 0; i < real.size(); ++i) {
     if (!is_complex(call[i].dtype())) continue;
@@ -68,8 +68,8 @@ Values lower_partwise(const Call& call, const Lower& lower) {
     real[i] = parts.real;
     imaginary[i] = parts.imaginary;
   }
-  real = lower(Call(call, call.lowering(), real, call.used_outputs()));
-  imaginary = lower(Call(call, call.lowering(), imaginary, call.used_outputs()));
+  real = lower_as(call.op(), call, real);
+  imaginary = lower_as(call.op(), call, imaginary);
   for (size_t i = 0; i < real.size(); ++i) {
     if (real[i]) real[i] = from_parts({real[i], imaginary[i]});
   }
@@ -157,9 +157,9 @@ const Registration kRegistration("Complex numbers", kDefinitions);
 
 }  // namespace
 
-std::optional<Values> lower_complex(const Call& call, const Lower& usual) {
+std::optional<Values> lower_complex(const Call& call) {
   if (std::ranges::none_of(call.inputs(), [](Value x) { return is_complex(x.dtype()); })) return std::nullopt;
-  if (is_among(call.op(), kPartwise)) return lower_partwise(call, usual);
+  if (is_among(call.op(), kPartwise)) return lower_partwise(call);
   const Value result = lower_arithmetic(call);
   return result ? std::optional(Values{result}) : std::nullopt;
 }

@@ -104,6 +104,20 @@ Value cast_to(const Call& call) {
   return bitcast(stack({real, zeros(call.module(), real.dtype(), real.shape())}, -1), target);
 }
 
+/// Lanczos's approximation, reflected below 1/2.
+Value log_gamma(const Call& call) {
+  constexpr double kSeries[] = {676.5203681218851,  -1259.1392167224028,  771.32342877765313,    -176.61502916214059,
+                                12.507343278686905, -0.13857109526572012, 9.9843695780195716e-6, 1.5056327351493116e-7};
+  const Value x = cast(call[0], DType::kF64), is_reflected = less(x, scalar_like(x, 0.5));
+  const Value z = where(is_reflected, -x, x - 1.0);
+  Value sum = scalar_like(x, 0.99999999999980993);
+  for (double offset = 0; const double coefficient : kSeries) sum = sum + coefficient / (z + ++offset);
+  const Value direct = (z + 0.5) * log(z + 7.5) - (z + 7.5) + log(sum * std::sqrt(2 * std::numbers::pi));
+  const Value sine = abs(elementwise(Fn::kSin, {(x - round(x)) * std::numbers::pi}));
+  const Value result = where(is_reflected, log(std::numbers::pi / sine) - direct, direct);
+  return cast(where(elementwise(Fn::kIsInf, {x}), abs(x), result), call[0].dtype());
+}
+
 constexpr Definition kDefinitions[] = {
     {"Abs", "x:T -> y:T", unary<Fn::kAbs>},
     {"Neg", "x:T -> y:T", unary<Fn::kNeg>},
@@ -195,6 +209,7 @@ constexpr Definition kDefinitions[] = {
      [](const Call& call) { return selu(call[0], 1.6732632423543772, 1.0507009873554805); }},
     {"Softplus", "features:T -> activations:T", [](const Call& call) { return softplus(call[0]); }},
     {"Softsign", "features:T -> activations:T", [](const Call& call) { return softsign(call[0]); }},
+    {"Lgamma", "x:T -> y:T", log_gamma},
 };
 const Registration kRegistration("Elementwise", kDefinitions);
 

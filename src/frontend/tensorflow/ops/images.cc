@@ -1,4 +1,7 @@
+#include <numbers>
+
 #include "frontend/tensorflow/call.h"
+#include "frontend/tensorflow/ops/shared.h"
 #include "ops/nms.h"
 #include "ops/normalization.h"
 #include "ops/resize.h"
@@ -121,6 +124,85 @@ Value adjust_contrast(const Call& call) {
   return (call[0] - mean) * cast(call.scalar(1), mean.dtype()) + mean;
 }
 
+/// A filter's weight at a distance that is not negative.
+Value kernel_weight(const Call& call, Value x) {
+  enum Kernel : uint8_t { kBox, kTriangle, kKeys, kMitchell, kGaussian, kLanczos1 };
+  const int kernel = call.choice(
+      "kernel_type", {"box", "triangle", "keyscubic", "mitchellcubic", "gaussian", "lanczos1", "lanczos3", "lanczos5"});
+  const auto below = [&](double limit, Value near, Value far) {
+    return where(less(x, scalar_like(x, limit)), near, far);
+  };
+  const Value zero = scalar_like(x, 0.0);
+  if (kernel == kBox) return (elementwise(Fn::kSign, {0.5 - x}) + 1.0) * 0.5;
+  if (kernel == kTriangle || kernel == kKeys)
+    return filter_weight(kernel == kKeys ? Interpolation::kCubic : Interpolation::kLinear, x, -0.5);
+  if (kernel == kMitchell) {
+    return below(1, (7.0 / 6 * x - 2.0) * x * x + 8.0 / 9,
+                 below(2, ((-7.0 / 18 * x + 2.0) * x - 10.0 / 3) * x + 16.0 / 9, zero));
+  }
+  if (kernel == kGaussian) return below(1.5, exp(-2.0 * x * x), zero);
+  const double radius = 1 + 2 * (kernel - kLanczos1);
+  const Value angle = x * std::numbers::pi;
+  const Value wave =
+      elementwise(Fn::kSin, {angle}) * elementwise(Fn::kSin, {angle / radius}) * radius / (angle * angle);
+  return below(1e-3, zero + 1.0, below(radius, wave, zero));
+}
+
+Value scale_and_translate(const Call& call) {
+  Module& module = call.module();
+  Value x = cast(call.ranked(0, 4), DType::kF32);
+  const Value zero = scalar_like(x, 0.0), one = scalar_like(x, 1.0);
+  for (int axis = 1; const Dim& size : output_size(call, 1)) {
+    const Value step = 1.0 / element_at(call[2], 0, axis - 1);
+    const Value centres = (iota(module, size, DType::kF32) + 0.5) * step - element_at(call[3], 0, axis - 1) * step;
+    const Value distances = abs(iota_along(module, x.dim(axis), 0, 2, DType::kF32) + 0.5 - centres);
+    const Value weights = kernel_weight(call, call.flag("antialias") ? distances / maximum(step, one) : distances);
+    const Value totals = reduce_sum(weights, {0}, kKeepDims);
+    const Value counts =
+        greater_equal(centres, zero) & less_equal(centres, scalar_like(x, x.dim(axis))) & ~equal(totals, zero);
+    x = move_axis(matmul(move_axis(x, axis, -1), where(counts, weights / totals, zero)), -1, axis);
+    ++axis;
+  }
+  return x;
+}
+
+/// Suppresses within each class, then pads each batch item's best boxes to one length.
+Values suppress_in_classes(const Call& call) {
+  Module& module = call.module();
+  const Value scores = call.ranked(1, 3);
+  const Value boxes = broadcast_to(call.ranked(0, 4), joined(scores.shape(), {4}));
+  const Value kept = non_max_suppression({.boxes = boxes,
+                                          .scores = swap_axes(scores, 1, 2),
+                                          .max_per_class = call[2],
+                                          .iou_threshold = call[4],
+                                          .score_threshold = call[5],
+                                          .orders_by_score = true});
+  const Value items = element_at(kept, 1, 0), classes = element_at(kept, 1, 1);
+  const Value positions = stack({items, element_at(kept, 1, 2), classes}, 1);
+  const Dim width = call.flag("pad_per_class") ? min(call.dim(3), call.dim(2) * scores.dim(2)) : call.dim(3);
+  require(module, width, Relation::kAtLeast, 1, "number of detections");
+  const auto padded = [&](Value rows) {
+    return pad_rows(rows, items, scores.dim(0), max(width, 1), scalar_like(rows, 0.0));
+  };
+  const Value corners = gather_nd(boxes, positions);
+  return {padded(call.flag("clip_boxes") ? clamp(corners, 0, 1) : corners), padded(gather_nd(scores, positions)),
+          padded(cast(classes, DType::kF32)),
+          reduce_sum(padded(full(module, DType::kI32, items.shape(), 1)), {1}, kDropDims)};
+}
+
+/// TensorFlow's optimize_for_inference tool makes these.
+Value pad_and_convolve(const Call& call) {
+  Value x = call[0];
+  const size_t paddings = call.inputs().size() - 2;
+  if (paddings == 2) {
+    const Shape size = output_size(call, 1);
+    const auto coordinates =
+        call.flag("resize_align_corners") ? Resize::Coordinates::kAlignCorners : Resize::Coordinates::kAsymmetric;
+    x = resize(x, {{1, size[0]}, {2, size[1]}}, {.mode = Interpolation::kLinear, .coordinates = coordinates});
+  }
+  return lower_as("Conv2D", call, {lower_as("MirrorPad", call, {x, call[paddings]})[0], call[paddings + 1]})[0];
+}
+
 constexpr Definition kDefinitions[] = {
     {"ResizeNearestNeighbor", "images:T size:Int32 -> resized_images:T; align_corners=false half_pixel_centers=false",
      resize_images<Interpolation::kNearest>},
@@ -151,6 +233,20 @@ constexpr Definition kDefinitions[] = {
      "selected_indices:Int32 selected_scores:T valid_outputs:Int32; T=Float pad_to_max_output_size=false",
      suppress_boxes},
     {"AdjustContrastv2", "images:T contrast_factor:Float -> output:T; T=Float", adjust_contrast},
+    {"ScaleAndTranslate",
+     "images:T size:Int32 scale:Float translation:Float -> resized_images:Float; kernel_type='lanczos3' antialias=true",
+     scale_and_translate},
+    {"CombinedNonMaxSuppression",
+     "boxes:Float scores:Float max_output_size_per_class:Int32 max_total_size:Int32 iou_threshold:Float "
+     "score_threshold:Float -> nmsed_boxes:Float nmsed_scores:Float nmsed_classes:Float valid_detections:Int32; "
+     "pad_per_class=false clip_boxes=true",
+     suppress_in_classes},
+    {"FusedPadConv2D", "input:T paddings:Int32 filter:T -> output:T; mode:string strides:list(int) padding:string",
+     pad_and_convolve},
+    {"FusedResizeAndPadConv2D",
+     "input:T size:Int32 paddings:Int32 filter:T -> output:T; resize_align_corners=false mode:string strides:list(int) "
+     "padding:string",
+     pad_and_convolve},
 };
 const Registration kRegistration("Images", kDefinitions);
 

@@ -81,20 +81,89 @@ Value dequantize_by_range(const Call& call) {
   return cast(real, call.dtype("dtype"));
 }
 
-Values quantized_matmul(const Call& call) {
-  Value step = ops::scalar(call.module(), DType::kF32, 1);
-  const auto centred = [&](size_t index, std::string_view flag) {
-    const Levels levels = Levels::of(call[index].dtype());
-    const Value low = call.scalar(2 + 2 * index), high = call.scalar(3 + 2 * index);
-    step = step * ((high - low) / levels.gaps());
-    const Value zero =
-        levels.lowest - round_half_away(cast(low, DType::kF64) * levels.gaps() / cast(high - low, DType::kF64));
-    const Value x = cast(call.ranked(index, 2), DType::kI32) - cast(zero, DType::kI32);
-    return call.flag(flag) ? swap_axes(x, 0, 1) : x;
-  };
-  const Value a = centred(0, "transpose_a"), b = centred(1, "transpose_b");
+/// A quantized operand, and the inputs that hold its range.
+struct Operand {
+  Value values;
+  Value low;
+  Value high;
+
+  Operand(const Call& call, size_t index, size_t range)
+      : values(call[index]), low(call.scalar(range)), high(call.scalar(range + 1)) {}
+  Levels levels() const { return Levels::of(values.dtype()); }
+  Value step() const { return (high - low) / levels().gaps(); }
+  /// The level that stands for a number, in float64. It may lie beyond the type's range.
+  Value level_of(double number) const {
+    const Value scale = levels().gaps() / cast(high - low, DType::kF64);
+    return round_half_away(number * scale) - round_half_away(cast(low, DType::kF64) * scale) + levels().lowest;
+  }
+  Value nearest_to(double number) const {
+    return cast(clamp(level_of(number), levels().lowest, levels().highest), values.dtype());
+  }
+  Value centred() const { return cast(values, DType::kI32) - cast(level_of(0), DType::kI32); }
+  Value real(Value level) const {
+    const Value exact_step = cast(high - low, DType::kF64) / levels().gaps();
+    return cast(round_half_away(low / step()) * step(), DType::kF64) +
+           (cast(level, DType::kF64) - levels().lowest) * exact_step;
+  }
+};
+
+Values quantized_product(const Call& call) {
+  const Operand a(call, 0, 2), b(call, 1, 4);
   const Levels levels = Levels::of(DType::kI32);
-  return {matmul(a, b), step * levels.lowest, step * levels.highest};
+  const Value step = a.step() * b.step();
+  const auto oriented = [&](const Operand& x, std::string_view flag) {
+    return call.flag(flag) ? swap_axes(x.centred(), 0, 1) : x.centred();
+  };
+  const Values centred{oriented(a, "transpose_a"), oriented(b, "transpose_b")};
+  return {call.op() == "QuantizedMatMul" ? matmul(centred[0], centred[1]) : lower_as("Conv2D", call, centred)[0],
+          step * levels.lowest, step * levels.highest};
+}
+
+Values quantized_bias_add(const Call& call) {
+  // TensorFlow leaves this much room above the operands' range.
+  constexpr double kHeadroom = 1 << 17;
+  const Operand x(call, 0, 2), bias(call, 1, 4);
+  const Value high = maximum(maximum(x.high, -x.low), maximum(bias.high, -bias.low)) * kHeadroom;
+  const Value scale = Levels::of(DType::kI32).gaps() / 2 / cast(high, DType::kF64);
+  return {
+      cast(round_half_away(x.real(x.values) * scale) + round_half_away(bias.real(bias.values) * scale), DType::kI32),
+      -high, high};
+}
+
+Values quantized_relu(const Call& call) {
+  const Operand x(call, 0, 1);
+  const Value positive = maximum(x.values, x.nearest_to(0));
+  return {call.op() == "QuantizedRelu6" ? minimum(positive, x.nearest_to(6)) : positive, x.low, x.high};
+}
+
+Values quantized_pool(const Call& call) {
+  const Value pooled =
+      lower_as(call.op() == "QuantizedMaxPool" ? "MaxPool" : "AvgPool", call, {cast(call[0], DType::kF64)})[0];
+  return {cast(pooled, call[0].dtype()), call[1], call[2]};
+}
+
+Values used_range(const Call& call) {
+  const Operand x(call, 0, 1);
+  const auto extreme = [&](Fn fn) {
+    return cast(x.real(reduce(fn, x.values, all_axes(x.values.rank()), kDropDims)), DType::kF32);
+  };
+  return {minimum(extreme(Fn::kMin), scalar_like(x.low, 0.0)), extreme(Fn::kMax)};
+}
+
+/// In TensorFlow's fixed point, with 16 bits of fraction, so that levels on an edge round as they do there.
+Values requantize(const Call& call) {
+  constexpr double kOne = 1 << 16;
+  if (call[0].dtype() != DType::kI32 || call.dtype("out_type") != DType::kU8)
+    fail(Code::kUnimplemented, "only QInt32 to QUInt8 is supported");
+  const Operand x(call, 0, 1);
+  const Value low = call.scalar(3), range = cast(call.scalar(4) - low, DType::kF64);
+  const auto fixed = [&](Value real) { return cast(cast(real, DType::kF64) * (255 * kOne) / range, DType::kI64); };
+  const auto shifted = [](Value value, double bits) {
+    return elementwise(Fn::kShiftRight, {value, scalar_like(value, bits)});
+  };
+  const Value level =
+      shifted(cast(x.values, DType::kI64) * fixed(x.high - x.low), 32) + fixed((x.low + x.high) * 0.5) - fixed(low);
+  return {cast(clamp(shifted(level + kOne / 2, 16), 0, 255), DType::kU8), call[3], call[4]};
 }
 
 /// The range is nudged so that zero is one of the levels.
@@ -126,6 +195,8 @@ Value quantize_and_dequantize(const Call& call) {
   return (rounds_up ? floor(level + 0.5) : round(level)) / scale;
 }
 
+Values quantized_reshape(const Call& call) { return {lower_as("Reshape", call, call.inputs())[0], call[2], call[3]}; }
+
 constexpr Definition kDefinitions[] = {
     {"QuantizeV2",
      "input:Float min_range:Float max_range:Float -> output:T output_min:Float output_max:Float; mode='MIN_COMBINED' "
@@ -138,7 +209,7 @@ constexpr Definition kDefinitions[] = {
     {"QuantizedMatMul",
      "a:T1 b:T2 min_a:Float max_a:Float min_b:Float max_b:Float -> out:Toutput min_out:Float max_out:Float; "
      "Toutput=QInt32 transpose_a=false transpose_b=false Tactivation=QUInt8",
-     quantized_matmul},
+     quantized_product},
     {"FakeQuantWithMinMaxArgs", "inputs:Float -> outputs:Float; min=-6.0 max=6.0 num_bits=8 narrow_range=false",
      fake_quantize},
     {"FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel",
@@ -151,6 +222,32 @@ constexpr Definition kDefinitions[] = {
      "input:T input_min:T input_max:T num_bits:Int32 -> output:T; signed_input=true range_given=true "
      "narrow_range=false axis=-1",
      quantize_and_dequantize},
+    {"QuantizedConv2D",
+     "input:Tinput filter:Tfilter min_input:Float max_input:Float min_filter:Float max_filter:Float -> output:out_type "
+     "min_output:Float max_output:Float; out_type=QInt32 strides:list(int) padding:string dilations=[1,1,1,1]",
+     quantized_product},
+    {"QuantizedBiasAdd",
+     "input:T1 bias:T2 min_input:Float max_input:Float min_bias:Float max_bias:Float -> output:out_type min_out:Float "
+     "max_out:Float",
+     quantized_bias_add},
+    {"QuantizedRelu QuantizedRelu6",
+     "features:Tinput min_features:Float max_features:Float -> activations:out_type min_activations:Float "
+     "max_activations:Float; out_type=QUInt8",
+     quantized_relu},
+    {"QuantizedMaxPool QuantizedAvgPool",
+     "input:T min_input:Float max_input:Float -> output:T min_output:Float max_output:Float; ksize:list(int) "
+     "strides:list(int) padding:string",
+     quantized_pool},
+    {"QuantizedReshape",
+     "tensor:T shape:Tshape input_min:Float input_max:Float -> output:T output_min:Float output_max:Float; "
+     "Tshape=Int32",
+     quantized_reshape},
+    {"RequantizationRange", "input:Tinput input_min:Float input_max:Float -> output_min:Float output_max:Float",
+     used_range},
+    {"Requantize",
+     "input:Tinput input_min:Float input_max:Float requested_output_min:Float requested_output_max:Float -> "
+     "output:out_type output_min:Float output_max:Float",
+     requantize},
 };
 const Registration kRegistration("Quantization", kDefinitions);
 

@@ -31,6 +31,19 @@ Value count_members(Value ids, const Dim& count, DType dtype) {
   return reduce_segments(Fn::kAdd, full(ids.module(), dtype, ids.shape(), 1), ids, count);
 }
 
+}  // namespace
+
+Value pad_rows(Value values, Value row_ids, const Dim& rows, const Dim& wanted_width, Value fill) {
+  const Value lengths = count_members(row_ids, rows, DType::kI64);
+  const Dim width = select(is_less(wanted_width, 0), max(count_segments(lengths) - 1, 0), wanted_width);
+  const Value columns =
+      iota(values.module(), values.dim(0)) - gather(cumulative(Fn::kAdd, lengths, 0, /*exclusive=*/true), row_ids, 0);
+  const Value blank = broadcast_to(fill, joined({rows, width}, sub_shape(values.shape(), 1)));
+  return scatter_nd(blank, stack({cast(row_ids, DType::kI64), columns}, 1), values, {}, {IndexPolicy::kIgnore, false});
+}
+
+namespace {
+
 /// The number of members of each segment, shaped to broadcast to `folded`.
 Value members_beside(Value folded, Value ids) {
   return along_axis(count_members(ids, folded.dim(0), folded.dtype()), 0, folded.rank());
@@ -66,17 +79,28 @@ Value sparse_segments(const Call& call) {
   return combine_segments(call, rows, call.ranked(2, 1), call.has_input(3) ? call.dim(3) : count_segments(call[2]));
 }
 
+/// The row that each of `count` values belongs to.
+Value rows_from_splits(Value splits, const Dim& count) {
+  const Value starts = slice(splits, 0, 1, splits.dim(0) - 1);
+  return slice(cumulative(Fn::kAdd, count_members(starts, count + 1, DType::kI64), 0), 0, 0, count);
+}
+
 Value count_bins(const Call& call) {
   Module& module = call.module();
-  const Dim size = call.dim(1);
-  Value bins = cast(call[0], DType::kI64);
+  const bool is_ragged = call.op() == "RaggedBincount";
+  const Dim size = call.dim(1 + is_ragged);
+  const Value given_weights = call[2 + is_ragged];
+  Value bins = cast(call[is_ragged], DType::kI64);
   assert_that(greater_equal(bins, scalar_like(bins, 0.0)), "the values to count must not be negative");
   const Value is_counted = less(bins, scalar_like(bins, size));
-  const bool has_rows = call.op() == "DenseBincount" && bins.rank() == 2;
-  const Dim rows = has_rows ? bins.dim(0) : 1;
-  if (has_rows) bins = bins + iota_along(module, rows, 0, 2) * scalar_like(bins, size);
-  const bool has_weights = static_size(module, min(product(call[2].shape()), 1), "whether there are weights") > 0;
-  const Value weights = has_weights ? reshape(call[2], bins.shape()) : full(module, call[2].dtype(), bins.shape(), 1);
+  const bool has_rows = is_ragged || (call.op() == "DenseBincount" && bins.rank() == 2);
+  const Dim rows = has_rows ? call[0].dim(0) - is_ragged : 1;
+  if (has_rows)
+    bins = bins + (is_ragged ? rows_from_splits(call[0], bins.dim(0)) : iota_along(module, rows, 0, 2)) *
+                      scalar_like(bins, size);
+  const bool has_weights = static_size(module, min(product(given_weights.shape()), 1), "whether there are weights") > 0;
+  const Value weights =
+      has_weights ? reshape(given_weights, bins.shape()) : full(module, given_weights.dtype(), bins.shape(), 1);
   // The last bin takes what is out of range.
   Value counts = slice(
       reduce_segments(Fn::kAdd, weights, where(is_counted, bins, scalar_like(bins, rows * size)), rows * size + 1), 0,
@@ -130,22 +154,6 @@ Value sparse_times_dense(const Call& call) {
   return reduce_segments(Fn::kAdd, terms, element_at(indices, 1, row), to_dims(slice(call[2], 0, row, 1))[0]);
 }
 
-/// The row that each of `count` values belongs to.
-Value rows_from_splits(Value splits, const Dim& count) {
-  const Value starts = slice(splits, 0, 1, splits.dim(0) - 1);
-  return slice(cumulative(Fn::kAdd, count_members(starts, count + 1, DType::kI64), 0), 0, 0, count);
-}
-
-/// Adds one ragged axis: `values` [count, ...] become [rows, width, ...].
-Value pad_rows(Value values, Value row_ids, const Dim& rows, const Dim& wanted_width, Value fill) {
-  const Value lengths = count_members(row_ids, rows, DType::kI64);
-  const Dim width = select(is_less(wanted_width, 0), max(count_segments(lengths) - 1, 0), wanted_width);
-  const Value columns =
-      iota(values.module(), values.dim(0)) - gather(cumulative(Fn::kAdd, lengths, 0, /*exclusive=*/true), row_ids, 0);
-  const Value blank = broadcast_to(fill, joined({rows, width}, sub_shape(values.shape(), 1)));
-  return scatter_nd(blank, stack({cast(row_ids, DType::kI64), columns}, 1), values, {}, {IndexPolicy::kIgnore, false});
-}
-
 Value ragged_to_dense(const Call& call) {
   const std::vector<std::string> kinds = call.list<std::string>("row_partition_types");
   const Values partitions = call.inputs("row_partition_tensors");
@@ -172,6 +180,70 @@ Value ragged_to_dense(const Call& call) {
   const Dim rows = select(is_less(wanted[0], 0), dense.dim(0), wanted[0]);
   const Value blank = broadcast_to(call[2], joined({max(rows - dense.dim(0), 0)}, sub_shape(dense.shape(), 1)));
   return slice(concat({dense, blank}, 0), 0, 0, rows);
+}
+
+/// Rows of these lengths: their splits, and each value's row and place in it.
+struct RaggedRows {
+  Value splits;
+  Value rows;
+  Value columns;
+
+  static RaggedRows of(Value lengths) {
+    const Value splits = pad(cumulative(Fn::kAdd, cast(lengths, DType::kI64), 0), {1}, {0});
+    const Dim count = max(to_dims(element_at(splits, 0, lengths.dim(0)))[0], 0);
+    const Value rows = rows_from_splits(splits, count);
+    return {splits, rows, iota(lengths.module(), count) - gather(splits, rows, 0)};
+  }
+};
+
+Value lengths_from_splits(Value splits) {
+  return slice(splits, 0, 1, splits.dim(0) - 1) - slice(splits, 0, 0, splits.dim(0) - 1);
+}
+
+Values ragged_range(const Call& call) {
+  const Shape shape =
+      broadcast_shapes(broadcast_shapes(call[0].shape(), {1}), broadcast_shapes(call[1].shape(), call[2].shape()));
+  const Value starts = broadcast_to(call[0], shape), deltas = broadcast_to(call[2], shape);
+  assert_that(~equal(deltas, scalar_like(deltas, 0.0)), "a range's step must not be 0");
+  const RaggedRows ranges = RaggedRows::of(relu(ceil(cast(call[1] - starts, DType::kF64) / cast(deltas, DType::kF64))));
+  return {cast(ranges.splits, call.dtype("Tsplits")),
+          gather(starts, ranges.rows, 0) + cast(ranges.columns, starts.dtype()) * gather(deltas, ranges.rows, 0)};
+}
+
+Values ragged_gather(const Call& call) {
+  Value picked = call.inputs("indices")[0];
+  if (picked.rank() != 1) fail(Code::kUnimplemented, "rank of the indices: expected 1, got {}", picked.rank());
+  Values results;
+  for (const Value splits : call.inputs("params_nested_splits")) {
+    const RaggedRows level = RaggedRows::of(gather(lengths_from_splits(splits), picked, 0, kNoWrap));
+    results.push_back(cast(level.splits, splits.dtype()));
+    picked = cast(gather(gather(splits, picked, 0), level.rows, 0), DType::kI64) + level.columns;
+  }
+  results.push_back(gather(call.inputs("params_dense_values")[0], picked, 0, kNoWrap));
+  return results;
+}
+
+Values ragged_to_sparse(const Call& call) {
+  const Values nested = call.inputs("rt_nested_splits");
+  Shape shape{call[0].dim(0) - 1};
+  Value indices = unsqueeze(iota(call.module(), shape[0]), {1});
+  for (const Value splits : nested) {
+    const RaggedRows level = RaggedRows::of(lengths_from_splits(splits));
+    indices = concat({gather(indices, level.rows, 0), unsqueeze(level.columns, {1})}, 1);
+    shape.push_back(count_segments(level.columns));
+  }
+  const Value values = call.ranked(nested.size(), 1);
+  return {require_dim(indices, 0, values.dim(0), "number of values"), values, from_dims(call.module(), shape)};
+}
+
+Value unravel_index(const Call& call) {
+  const Shape shape = call.dims(1);
+  const Value flat = cast(call[0], DType::kI64);
+  assert_that(greater_equal(flat, scalar_like(flat, 0.0)) & less(flat, scalar_like(flat, product(shape))),
+              "an index lies outside the shape");
+  const Value indices = elementwise(
+      Fn::kRem, {unsqueeze(flat, {-1}) / strides_of(call.module(), shape), from_dims(call.module(), shape)});
+  return cast(move_axis(indices, -1, 0), call[0].dtype());
 }
 
 constexpr Definition kDefinitions[] = {
@@ -217,6 +289,18 @@ constexpr Definition kDefinitions[] = {
      "shape:Tshape values:T default_value:T row_partition_tensors:num_row_partition_tensors*Tindex -> result:T; "
      "row_partition_types:list(string)",
      ragged_to_dense},
+    {"RaggedBincount", "splits:Int64 values:Tidx size:Tidx weights:T -> output:T; binary_output=false", count_bins},
+    {"RaggedRange", "starts:T limits:T deltas:T -> rt_nested_splits:Tsplits rt_dense_values:T; T=Int32 Tsplits=Int64",
+     ragged_range},
+    {"RaggedGather",
+     "params_nested_splits:PARAMS_RAGGED_RANK*Tsplits params_dense_values:Tvalues indices:Tindices -> "
+     "output_nested_splits:OUTPUT_RAGGED_RANK*Tsplits output_dense_values:Tvalues; Tsplits=Int64",
+     ragged_gather},
+    {"RaggedTensorToSparse",
+     "rt_nested_splits:RAGGED_RANK*Tsplits rt_dense_values:T -> sparse_indices:Int64 sparse_values:T "
+     "sparse_dense_shape:Int64; Tsplits=Int64",
+     ragged_to_sparse},
+    {"UnravelIndex", "indices:Tidx dims:Tidx -> output:Tidx; Tidx=Int32", unravel_index},
 };
 const Registration kRegistration("Segments, sparse and ragged tensors", kDefinitions);
 

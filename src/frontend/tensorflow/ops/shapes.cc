@@ -143,7 +143,7 @@ std::pair<Shape, Shape> pairs_of(const Call& call, size_t index, size_t count) {
 
 Value pad_axes(const Call& call) {
   const auto [before, after] = pairs_of(call, 1, call[0].rank());
-  if (call.op() != "MirrorPad") {
+  if (call.find("mode") == nullptr) {
     return pad(call[0], before, after, PadMode::kConstant,
                call.has_input(2) ? call[2] : zeros(call.module(), call[0].dtype(), {}));
   }

@@ -8,10 +8,16 @@ namespace camshaft::tf {
 /// Elementwise, over string tensors of one shape.
 Value join_strings(const Values& parts, const std::string& separator);
 
+/// Throws unless the elements rise from 0 to `count`.
+Sizes row_splits(const Tensor& splits, int64_t count);
+
 /// Folds `fn` (add, mul, min or max) over the slices of `data` that have the same id. Negative ids are dropped.
 Value reduce_segments(Fn fn, Value data, Value ids, const Dim& count);
 /// One more than the largest id, or 0 if there is none.
 Dim count_segments(Value ids);
+/// Ragged to dense: `values` [count, ...], whose rows ascend, become [rows, width, ...]. A negative width fits them
+/// all.
+Value pad_rows(Value values, Value row_ids, const Dim& rows, const Dim& wanted_width, Value fill);
 /// The positions at which a vector is not zero.
 Value positions_of(Value mask);
 

@@ -65,7 +65,11 @@ std::string strip(std::string_view text, const Attributes& /*attributes*/) {
 }
 
 int64_t hash_bucket(std::string_view text, const Attributes& attributes) {
-  return static_cast<int64_t>(farm_fingerprint(text) % std::max<int64_t>(attributes.integer("num_buckets"), 1));
+  const bool has_key = attributes.has("key");
+  if (has_key && attributes.integers("key").size() != 2) reject("the key must be two numbers");
+  const uint64_t hash =
+      has_key ? sip_hash(text, attributes.integers("key")[0], attributes.integers("key")[1]) : farm_fingerprint(text);
+  return static_cast<int64_t>(hash % std::max<int64_t>(attributes.integer("num_buckets"), 1));
 }
 
 std::string encode_base64(std::string_view text, const Attributes& attributes) {
@@ -219,10 +223,7 @@ void add_ngrams(std::span<const std::string> tokens, int64_t width, int64_t padd
 Results run_ngrams(const HostCall& call) {
   const Attributes& attributes = call.attributes();
   const int64_t padding = attributes.integer("pad_width");
-  Sizes splits = to_integers(call.tensor(1));
-  if (splits.empty() || splits[0] != 0 || !std::ranges::is_sorted(splits) || splits.back() != call.tensor(0).size()) {
-    reject("the splits must rise from 0 to {}, but are {}", call.tensor(0).size(), camshaft::to_string(splits));
-  }
+  Sizes splits = row_splits(call.tensor(1), call.tensor(0).size());
   Strings ngrams;
   for (int64_t start = 0; int64_t& split : std::span(splits).subspan(1)) {
     const std::span<const std::string> tokens = strings_of(call).subspan(start, split - start);
@@ -282,6 +283,8 @@ Value map_elements(const Call& call, const std::string& name, Value x) {
   return host_call(call.module(), name, {x}, {{to_dtype(call.output_type(0).value()), x.shape()}},
                    attributes_of(call))[0];
 }
+
+Value to_bucket(const Call& call) { return map_elements(call, "string_hash_bucket", call[0]); }
 
 Value to_case(const Call& call) {
   const Attributes attributes{{"upper", int64_t{call.op() == "StringUpper"}},
@@ -350,8 +353,8 @@ constexpr Definition kDefinitions[] = {
     {"StringLower StringUpper", "input:String -> output:String; encoding=''", to_case},
     {"StringStrip", "input:String -> output:String",
      [](const Call& call) { return map_elements(call, "string_strip", call[0]); }},
-    {"StringToHashBucketFast", "input:String -> output:Int64; num_buckets:int",
-     [](const Call& call) { return map_elements(call, "string_hash_bucket", call[0]); }},
+    {"StringToHashBucketFast", "input:String -> output:Int64; num_buckets:int", to_bucket},
+    {"StringToHashBucketStrong", "input:String -> output:Int64; num_buckets:int key:list(int)", to_bucket},
     {"EncodeBase64", "input:String -> output:String; pad=false",
      [](const Call& call) { return map_elements(call, "encode_base64", call[0]); }},
     {"DecodeBase64", "input:String -> output:String",
@@ -377,6 +380,14 @@ constexpr Definition kDefinitions[] = {
 const Registration kRegistration("Strings", kDefinitions);
 
 }  // namespace
+
+Sizes row_splits(const Tensor& splits, int64_t count) {
+  Sizes values = to_integers(splits);
+  if (values.empty() || values[0] != 0 || !std::ranges::is_sorted(values) || values.back() != count) {
+    reject("the splits must rise from 0 to {}, but are {}", count, camshaft::to_string(values));
+  }
+  return values;
+}
 
 Value join_strings(const Values& parts, const std::string& separator) {
   const Value stacked = stack(parts, -1);
