@@ -76,7 +76,7 @@ class CommandLine {
     add_parsed(app, "--device", "cpu|cuda[:N]", "Where to run (default: cpu)",
                [this](const std::string& text) { arguments_.options.device = Device::parse(text); });
     app.add_option("--threads", arguments_.options.threads, "CPU threads (default: one per available core)")
-        ->check(CLI::Range(1, 4096));
+        ->check(CLI::Range(1, 1024));
     add_parsed(app, "--precision", "fp32|tf32|fp16|bf16", "What products may round to (default: the model's types)",
                [this](const std::string& text) { arguments_.options.precision = parse_precision(text); });
     add_parsed(app, "--shape", "NAME=SIZES", "An input's sizes: NAME=1x3x224x224 or NAME=MIN:OPT:MAX (repeatable)",

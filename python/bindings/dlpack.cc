@@ -54,20 +54,25 @@ DType element_type(nb::dlpack::dtype type) {
   reject("unsupported DLPack type: code {}, {} bits, {} lanes", type.code, type.bits, type.lanes);
 }
 
+/// PyTorch gives members of an IntEnum.
+int to_int(nb::handle number) { return nb::cast<int>(number.attr("__int__")()); }
+
 Device device_of(nb::handle value) {
   const nb::object pair = value.attr("__dlpack_device__")();
-  const int type = static_cast<int>(nb::int_(pair[0]));
+  const int type = to_int(pair[0]);
   if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return Device::cpu();
   if (type != nb::device::cuda::value && type != nb::device::cuda_managed::value) {
     reject("expected an array on the host or on a CUDA device, got DLPack device type {}", type);
   }
-  return Device::cuda(static_cast<int>(nb::int_(pair[1])));
+  return Device::cuda(to_int(pair[1]));
 }
 
-nb::ndarray<nb::ro> export_array(nb::handle value, Device device) {
+std::pair<Device, nb::ndarray<nb::ro>> export_array(nb::handle value) {
   try {
+    const Device device = device_of(value);
     const nb::object method = value.attr("__dlpack__");
-    return nb::cast<nb::ndarray<nb::ro>>(device.is_cpu() ? method() : method("stream"_a = kDefaultStream), false);
+    const nb::object capsule = device.is_cpu() ? method() : method("stream"_a = kDefaultStream);
+    return {device, nb::cast<nb::ndarray<nb::ro>>(capsule, false)};
   } catch (const nb::python_error& cause) {
     reject("{} cannot be read through DLPack: {}", class_name(value), nb::str(cause.value()).c_str());
   }
@@ -137,8 +142,8 @@ bool has_dlpack(nb::handle value) { return nb::hasattr(value, "__dlpack__"); }
 
 Tensor from_dlpack(nb::handle value, bool writable) {
   if (nb::isinstance<DeviceArray>(value)) return nb::cast<DeviceArray&>(value).tensor;
-  const Device device = device_of(value);
-  const auto array = std::make_shared<nb::ndarray<nb::ro>>(export_array(value, device));
+  auto [device, exported] = export_array(value);
+  const auto array = std::make_shared<nb::ndarray<nb::ro>>(std::move(exported));
   const Sizes shape(array->shape_ptr(), array->shape_ptr() + array->ndim());
   const Sizes strides(array->stride_ptr(), array->stride_ptr() + array->ndim());
   Tensor tensor = Tensor::borrow(element_type(array->dtype()), shape, array->data(), device, array);

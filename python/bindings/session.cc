@@ -40,10 +40,12 @@ Session open_session(nb::handle model, const std::optional<std::string>& signatu
   if (nb::isinstance<ModelSource>(model)) {
     return open_without_gil(nb::cast<std::shared_ptr<const ModelSource>>(model), options);
   }
+  if (nb::hasattr(model, "SerializeToString"))
+    return open_session(model.attr("SerializeToString")(), signature, options);
   Py_buffer buffer;
   if (PyObject_GetBuffer(model.ptr(), &buffer, PyBUF_SIMPLE) < 0) {
     PyErr_Clear();
-    reject("model: expected a path or bytes, got {}", class_name(model));
+    reject("model: expected a path, bytes or a protobuf message, got {}", class_name(model));
   }
   const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> release(&buffer, PyBuffer_Release);
   return open_without_gil(std::span(static_cast<const std::byte*>(buffer.buf), buffer.len), options);
@@ -97,6 +99,14 @@ void save(const Session& session, nb::handle path) {
   session.save(target);
 }
 
+std::string describe(const Session& session) {
+  const auto list = [](const std::vector<TensorInfo>& infos) {
+    return join(infos, ", ", [](const TensorInfo& info) { return info.name + ": " + describe_type(info); });
+  };
+  return format("<Session on {}: ({}) -> ({})>", to_string(session.options().device), list(session.inputs()),
+                list(session.outputs()));
+}
+
 nb::object shape_of(const TensorInfo& info) {
   if (!info.shape) return nb::none();
   nb::list axes;
@@ -145,6 +155,7 @@ const Bindings kBindings([](nb::module_& module) {
           .def_prop_ro("compilations", &Session::compilations, "How many times the model was compiled.")
           .def("save", save, "path"_a, "Writes an engine file.")
           .def("serialize", serialize, "The bytes of an engine file.")
+          .def("__repr__", describe)
           .def("__reduce__", reduce_for_pickle);
   bind_runs(module, session);
 });

@@ -35,8 +35,7 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto | str | bytes, device: str = "CPU", **kwargs: Any) -> Representation:
         """Passes on the keywords that `Session` takes. ONNX's test runner adds tolerances, which are not for us."""
         options = {name: value for name, value in kwargs.items() if name not in ("rtol", "atol")}
-        source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-        return Representation(Session(source, device.lower(), **options))
+        return Representation(Session(model, device.lower(), **options))
 
     @classmethod
     def run_node(

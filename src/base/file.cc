@@ -10,7 +10,6 @@
 
 #include "base/format.h"
 #include "base/memory.h"
-#include "base/progress.h"
 
 namespace camshaft {
 namespace {
@@ -86,7 +85,6 @@ void write_file_atomically(const std::filesystem::path& path, const std::functio
   try {
     write([&](Bytes bytes) {
       while (!bytes.empty()) {
-        report_progress({"writing"});
         const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
         if (written < 0 && errno != EINTR) fail_from_errno("write", path);
         if (written > 0) bytes = bytes.subspan(written);

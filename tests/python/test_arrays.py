@@ -1,5 +1,6 @@
 """What Python values may go into a run, and what comes out."""
 
+import enum
 import gc
 import weakref
 
@@ -16,7 +17,9 @@ GRID = np.arange(24, dtype=np.float32).reshape(4, 6) - 7
 class OnlyDLPack:
     def __init__(self, array):
         self.__dlpack__ = array.__dlpack__
-        self.__dlpack_device__ = array.__dlpack_device__
+        # As PyTorch does, name the kind of device by an enumeration.
+        kind, index = array.__dlpack_device__()
+        self.__dlpack_device__ = lambda: (enum.IntEnum("Kind", {"this": kind}).this, index)
 
 
 def unaligned(array):
