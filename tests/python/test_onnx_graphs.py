@@ -170,3 +170,17 @@ def test_custom_operator_replaces_a_built_in_one_for_its_model_alone():
 def test_faulty_custom_operator_is_reported(run, message):
     with pytest.raises(camshaft.Error, match=message):
         camshaft.Session(Model(chain("Own"), operators=[Operator("Own", run)])).run(floats([1, 2]))
+
+
+def test_named_axes_must_agree_unless_only_one_branch_reads_the_input():
+    branches = {
+        "then_branch": Graph([Node("Add", ["x", "cache"], ["a"])], [], ["a"]),
+        "else_branch": Graph([Node("Add", ["x", "fresh"], ["a"]), Node("Neg", ["a"], ["b"])], [], ["b"]),
+    }
+    inputs = [Value("flag", bool, ())] + [Value(name, np.float32, ["batch", "n"]) for name in ("x", "fresh", "cache")]
+    nodes = [Node("If", ["flag"], ["y"], branches), Node("Neg", ["fresh"], ["z"])]
+    session = camshaft.Session(Graph(nodes, inputs, ["y", "z"]))
+    feeds = {"flag": False, "x": floats([[1, 2]]), "fresh": floats([[3, 4]]), "cache": floats([[]])}
+    assert session.run(feeds)["y"].tolist() == [[-4, -6]]
+    with pytest.raises(camshaft.Error, match="'n' is 2"):
+        session.run(feeds | {"fresh": floats([[3]])})

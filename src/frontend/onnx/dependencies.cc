@@ -60,6 +60,12 @@ std::vector<const Node*> Dependencies::needed_for(const Graph& graph, std::span<
   return {needed.rbegin(), needed.rend()};
 }
 
+std::vector<std::string_view> Dependencies::captures(const Graph& graph) const {
+  std::vector<std::string_view> names;
+  for (const Read& read : flows_.at(&graph).captures) names.push_back(read.name);
+  return names;
+}
+
 const Dependencies::Flow& Dependencies::analyze(const Graph& graph, int depth) {
   if (depth > Module::kMaxNesting) reject("graphs nest more than {} deep", Module::kMaxNesting);
   if (const auto known = flows_.find(&graph); known != flows_.end()) return known->second;

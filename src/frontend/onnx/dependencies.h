@@ -32,6 +32,9 @@ class Dependencies {
   /// The ones that the graph's outputs depend on.
   std::span<const Node* const> needed(const Graph& graph) const { return flows_.at(&graph).needed; }
 
+  /// The names from around `graph` that it reads.
+  std::vector<std::string_view> captures(const Graph& graph) const;
+
  private:
   struct Read {
     std::string_view name;

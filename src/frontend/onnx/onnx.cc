@@ -95,6 +95,29 @@ class OnnxSource final : public ModelSource {
     return lists_every_weight ? Names() : names;
   }
 
+  /// An input that only one branch of an If reads gets a stand-in while the other is taken, as a merged decoder's cache
+  /// does on the first step. Past the batch axis, its sizes then need not agree with those of the other inputs.
+  void loosen_branch_inputs(std::vector<TensorInfo>& inputs) const {
+    std::map<std::string_view, bool> is_always_read;
+    for (const Node* node : checked_.dependencies().needed(graph())) {
+      if (node->op_type != "If") continue;
+      std::map<std::string_view, int> branches;
+      for_each_subgraph(node->attributes, [&](const Graph& branch) {
+        for (const std::string_view name : checked_.dependencies().captures(branch)) ++branches[name];
+      });
+      for (const auto& [name, count] : branches) is_always_read[name] |= count > 1;
+    }
+    for (const Node& node : graph().nodes) {
+      for (const std::string& name : node.inputs) is_always_read.erase(name);
+    }
+    for (TensorInfo& input : inputs) {
+      const auto entry = is_always_read.find(input.name);
+      for (size_t axis = 1; entry != is_always_read.end() && !entry->second && axis < input.axis_names.size(); ++axis) {
+        input.axis_names[axis].clear();
+      }
+    }
+  }
+
   std::unique_ptr<Module> lower(const LoweringRequest& request, std::span<const Node* const> nodes,
                                 const Names& open_defaults) const {
     auto module = std::make_unique<Module>();
@@ -102,6 +125,7 @@ class OnnxSource final : public ModelSource {
     module->metadata = metadata();
     std::vector<TensorInfo> declared = inputs_;
     std::erase_if(declared, [&](const TensorInfo& in) { return in.has_default && !open_defaults.contains(in.name); });
+    loosen_branch_inputs(declared);
     const Values parameters = ops::declare_inputs(*module, declared, request.assumptions);
     Scope scope(checked_, *module);
     for (size_t i = 0; i < declared.size(); ++i) {
