@@ -117,17 +117,24 @@ class Registers {
   size_t lanes_;
 };
 
+/// Four rows at a time, so that memory is read nearly in order.
 void run_chain(const ChainCall& call) {
-  int64_t column = call.columns / (8 * kLanes) * (8 * kLanes);
-  for (int64_t row = 0; row < call.rows && column > 0; ++row) {
-    for (int64_t first = 0; first < column; first += 8 * kLanes) Registers<1, 8>::run(call, row, first, kLanes);
-  }
-  if (call.columns - column >= 4 * kLanes) {
-    for (int64_t row = 0; row < call.rows; row += 2) Registers<2, 4>::run(call, row, column, kLanes);
-    column += 4 * kLanes;
-  }
-  for (; column < call.columns; column += kLanes) {
-    for (int64_t row = 0; row < call.rows; row += 4) Registers<4, 1>::run(call, row, column, call.columns - column);
+  const int64_t wide = call.columns / (8 * kLanes) * (8 * kLanes);
+  for (int64_t first = 0; first < call.rows; first += 4) {
+    const int64_t end = std::min(first + 4, call.rows);
+    for (int64_t row = first; row < end; ++row) {
+      for (int64_t column = 0; column < wide; column += 8 * kLanes) Registers<1, 8>::run(call, row, column, kLanes);
+    }
+    int64_t column = wide;
+    if (call.columns - column >= 4 * kLanes) {
+      for (int64_t row = first; row < end; row += 2) Registers<2, 4>::run(call, row, column, kLanes);
+      column += 4 * kLanes;
+    }
+    if (call.columns - column >= 2 * kLanes) {
+      Registers<4, 2>::run(call, first, column, kLanes);
+      column += 2 * kLanes;
+    }
+    for (; column < call.columns; column += kLanes) Registers<4, 1>::run(call, first, column, call.columns - column);
   }
 }
 

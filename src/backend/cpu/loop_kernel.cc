@@ -123,10 +123,11 @@ class ElementwiseKernel final : public Kernel {
   void run(const Frame& frame) const override {
     const TileSize plane = plane_of(program_, frame);
     const int64_t elements = std::min(program_.capacity(), TileProgram::kPreferredElements);
+    const bool is_thin = plane.rows < kShortRow;
     const TileSize size = fit_tile(plane, elements,
-                                   transposes_ && plane.rows >= 16 ? kTransposedColumns
-                                   : transposes_                   ? 4 * kTransposedColumns
-                                                                   : elements);
+                                   !transposes_ ? elements
+                                   : is_thin    ? std::max<int64_t>(elements / 128, 1) * 16
+                                                : kTransposedColumns);
     const auto rank = static_cast<int>(program_.sizes().size());
     const int64_t tiles = TileCursor(program_, frame, size).count(0, rank);
     share_work(frame, tiles, element_count(program_, frame) * program_.cost(), [&](int64_t begin, int64_t end, int) {
@@ -141,7 +142,7 @@ class ElementwiseKernel final : public Kernel {
     const int last = static_cast<int>(loop.sizes.size()) - 1;
     TileAxes axes{choose_row_axis(loop, 0, last, loop.sizes[last].hint()), last};
     for (int axis = 0; axis < last; ++axis) {
-      if (count_dense_along(loop, axis, last) > 0 && loop.sizes[axis].hint() >= 4) axes.row = axis;
+      if (count_dense_along(loop, axis, last) > 0 && loop.sizes[axis].hint() >= 2) axes.row = axis;
     }
     const bool swaps = axes.row >= 0 && loop.sizes[last].hint() < kShortRow &&
                        loop.sizes[axes.row].hint() > loop.sizes[last].hint() &&

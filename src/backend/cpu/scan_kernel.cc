@@ -3,7 +3,7 @@
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/view_ref.h"
 #include "backend/cpu/work_sharing.h"
-#include "base/convert.h"
+#include "base/scalar_math.h"
 
 namespace camshaft::cpu {
 namespace {
@@ -35,24 +35,34 @@ class ScanKernel final : public Kernel {
   void scan_strip(const Frame& frame, int64_t start, int64_t length, int64_t inner, int64_t width) const {
     std::array<T, kChunk> totals;
     std::array<T, kChunk> values;
+    const Block wide{reinterpret_cast<std::byte*>(values.data()), 0, sizeof(T)};
     std::fill_n(totals.begin(), width, adds_ ? -T{0} : T{1});
     // Whole rows lie end to end, so several are converted at once.
     const int64_t batch = width == inner ? kChunk / width : 1;
     for (int64_t row = 0; row < length; row += batch) {
       const int64_t count = std::min(batch, length - row) * width;
-      convert(source_.element(frame, start + row * inner), source_.dtype, values.data(), dtype_of<T>(), count);
-      for (T* line = values.data(); line < values.data() + count; line += width) {
-        for (int64_t i = 0; i < width; ++i) {
-          line[i] = totals[i] = adds_ ? scalar::add(totals[i], line[i]) : scalar::mul(totals[i], line[i]);
+      widen_({1,
+              count,
+              wide,
+              {{{source_.element(frame, start + row * inner), 0, source_.element_bytes}}},
+              source_.dtype,
+              dtype_of<T>()});
+      for (int64_t column = 0; column < width; ++column) {
+        T total = totals[column];
+        for (int64_t i = column; i < count; i += width) {
+          values[i] = total = adds_ ? scalar::add(total, values[i]) : scalar::mul(total, values[i]);
         }
+        totals[column] = total;
       }
-      convert(values.data(), dtype_of<T>(), target_.element(frame, start + row * inner), target_.dtype, count);
+      narrow_({1, count, {target_.element(frame, start + row * inner)}, {wide}, dtype_of<T>(), target_.dtype});
     }
   }
 
   bool adds_;
   ViewRef source_;
   ViewRef target_;
+  MapFunction widen_ = find_conversion(source_.dtype, dtype_of<T>());
+  MapFunction narrow_ = find_conversion(dtype_of<T>(), target_.dtype);
 };
 
 }  // namespace

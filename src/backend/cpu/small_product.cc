@@ -95,8 +95,7 @@ void multiply_transposed(const SmallProduct& product) {
           sums[i] = hn::MulAdd(factor, hn::LoadU(kF, b[i] + k), sums[i]);
         }
       }
-      hn::StoreU(sum_each(kF, sums[0], sums[1], sums[2], sums[3]), hn::Full128<float>(),
-                 product.c + row * product.c_stride + column);
+      hn::StoreU(fold_each<Sum>(kF, sums), hn::Full128<float>(), product.c + row * product.c_stride + column);
     }
   }
 }

@@ -7,17 +7,29 @@
 
 namespace camshaft::cpu {
 
+namespace {
+
+/// Copies field by field. A processor stalls on one wide load of what several narrow stores have just written.
+[[gnu::always_inline]] inline void assign(Block& target, const Block& source) {
+  const volatile Block& fields = source;
+  target.data = fields.data;
+  target.row_stride = fields.row_stride;
+  target.column_stride = fields.column_stride;
+}
+
+}  // namespace
+
 class TileProgram::Machine {
  public:
   Machine(const TileProgram& program, const Frame& frame, const Tile& tile)
       : program_(program), frame_(frame), tile_(tile) {}
 
-  void execute(const Operation& operation) {
+  [[gnu::always_inline]] void execute(const Operation& operation) {
     using enum Operation::Kind;
     Block& value = values_[operation.slot];
     switch (operation.kind) {
       case kLoad:
-        return load(operation, value);
+        return read(operation, locate(operation.place, operation.element_bytes), value);
       case kGather:
         return gather(operation, value);
       case kIndex:
@@ -66,7 +78,7 @@ class TileProgram::Machine {
     return start;
   }
 
-  Block locate(int place_index, int64_t bytes) const {
+  [[gnu::always_inline]] Block locate(int place_index, int64_t bytes) const {
     const Place& place = program_.places_[place_index];
     return fitted({static_cast<std::byte*>(frame_.addresses[place.buffer]) + start_of(place) * bytes,
                    frame_[place.row_stride] * bytes, frame_[place.column_stride] * bytes});
@@ -75,7 +87,7 @@ class TileProgram::Machine {
   std::byte* slot_of(const Operation& operation) { return slots_ + operation.slot * program_.slot_bytes_; }
 
   /// Room with dense rows for an operation's value: where it will be stored if that will do, else its slot.
-  Block room_for(const Operation& operation, Extent extent) {
+  [[gnu::always_inline]] Block room_for(const Operation& operation, Extent extent) {
     const int64_t bytes = operation.element_bytes;
     if (operation.destination >= 0) {
       const Block target = locate(operation.destination, bytes);
@@ -86,8 +98,8 @@ class TileProgram::Machine {
     return {slot_of(operation), extent.rows > 1 ? padded(extent.columns) * bytes : 0, extent.columns > 1 ? bytes : 0};
   }
 
-  void load(const Operation& operation, Block& value) {
-    const Block source = locate(operation.place, operation.element_bytes);
+  /// Memory is used where it lies if its rows are dense.
+  [[gnu::always_inline]] void read(const Operation& operation, const Block& source, Block& value) {
     if (source.column_stride == 0 || source.column_stride == operation.element_bytes) {
       value = source;
       return;
@@ -119,28 +131,29 @@ class TileProgram::Machine {
   }
 
   void map(const Operation& operation, Block& value) {
-    std::array<Block, kMaxOperands> operands;
+    MapCall call;
+    std::array<Block, kMaxOperands> chained;
+    Block* operands = operation.link_count > 1 ? chained.data() : call.operands.data();
     int64_t row_strides = 0;
     int64_t column_strides = 0;
     for (int i = 0; i < operation.operand_count; ++i) {
-      operands[i] = values_[operation.operands[i]];
-      row_strides |= operands[i].row_stride;
-      column_strides |= operands[i].column_stride;
+      const Block& operand = values_[operation.operands[i]];
+      row_strides |= operand.row_stride;
+      column_strides |= operand.column_stride;
+      assign(operands[i], operand);
     }
     Extent extent = extent_of(row_strides, column_strides);
-    value = room_for(operation, extent);
-    if (extent.rows > 1 && value.row_stride == extent.columns * operation.element_bytes) {
-      join_rows(operation, operands.data(), extent);
-    }
+    const Block result = room_for(operation, extent);
+    value = result;
+    if (extent.rows > 1 && result.row_stride == extent.columns * operation.element_bytes)
+      join_rows(operation, operands, extent);
     if (operation.link_count > 1) {
       return program_.chain_(
-          {extent.rows, extent.columns, value, operands.data(), {operation.links.data(), operation.link_count}});
+          {extent.rows, extent.columns, result, operands, {operation.links.data(), operation.link_count}});
     }
-    MapCall call;
     call.rows = extent.rows;
     call.columns = extent.columns;
-    call.result = value;
-    for (int i = 0; i < operation.operand_count; ++i) call.operands[i] = operands[i];
+    call.result = result;
     call.from = operation.from;
     call.to = operation.dtype;
     operation.map(call);
@@ -153,7 +166,8 @@ class TileProgram::Machine {
       const int64_t step = extent.columns > 1 ? operand.column_stride : operation.operand_bytes[i];
       if (operand.row_stride != extent.columns * step && (operand.row_stride | operand.column_stride) != 0) return;
     }
-    for (int i = 0; i < operation.operand_count && extent.columns == 1; ++i) operands[i] = operands[i].transposed();
+    for (int i = 0; i < operation.operand_count && extent.columns == 1; ++i)
+      operands[i].column_stride = operands[i].row_stride;
     extent = {1, extent.rows * extent.columns};
   }
 
@@ -201,11 +215,10 @@ class TileProgram::Machine {
   template <size_t kBytes>
   static void gather_elements(const Indexer indexer, const Block source, const Block indices, const Block target,
                               Extent extent) {
-    static constexpr std::byte kZero[kBytes] = {};
     for (int64_t row = 0; row < extent.rows; ++row) {
       for (int64_t column = 0; column < extent.columns; ++column) {
         const std::byte* element = indexer.find(&source.at<std::byte>(row, column), indices.at<int64_t>(row, column));
-        std::memcpy(&target.at<std::byte>(row, column), element != nullptr ? element : kZero, kBytes);
+        std::memcpy(&target.at<std::byte>(row, column), element != nullptr ? element : zero_, kBytes);
       }
     }
   }
@@ -218,6 +231,11 @@ class TileProgram::Machine {
     const Block& indices = values_[operation.operands[0]];
     const Extent extent =
         extent_of(source.row_stride | indices.row_stride, source.column_stride | indices.column_stride);
+    if (indices.row_stride == 0 && indices.column_stride == 0) {
+      std::byte* found = indexer.find(source.data, indices.at<int64_t>(0, 0));
+      return read(operation,
+                  found != nullptr ? Block{found, source.row_stride, source.column_stride} : Block{zero_, 0, 0}, value);
+    }
     value = room_for(operation, extent);
     if (indices.column_stride != 0 || extent.columns < 8) {
       const auto function = bytes == 4   ? gather_elements<4>
@@ -231,9 +249,13 @@ class TileProgram::Machine {
       std::byte* found = indexer.find(source.row<std::byte>(row), indices.at<int64_t>(row, 0));
       auto* target = value.row<std::byte>(row);
       if (found == nullptr) std::memset(target, 0, extent.columns * bytes);
+      else if (source.column_stride == bytes) std::memcpy(target, found, extent.columns * bytes);
       else operation.copy({found, 0, source.column_stride}, {target, 0, bytes}, 1, extent.columns);
     }
   }
+
+  /// What a gather gives for an index that it ignores.
+  alignas(8) static inline std::byte zero_[16] = {};
 
   const TileProgram& program_;
   const Frame& frame_;

@@ -42,7 +42,8 @@ struct MapCall {
 };
 using MapFunction = void (*)(const MapCall& call);
 
-/// Folds a matrix along one axis, neither of which is empty, into the dense `result`.
+/// Folds a matrix along one axis, neither of which is empty, into the dense `result`. Rows are as a map's operands',
+/// but a fold along the rows takes a repeated element only as a single column.
 using FoldFunction = void (*)(const Block& source, int64_t rows, int64_t columns, void* result);
 enum class FoldAxis : uint8_t { kRows, kColumns };
 
@@ -53,6 +54,8 @@ using CopyFunction = void (*)(const Block& source, const Block& target, int64_t 
 MapFunction find_map(Fn fn, DType type);
 MapFunction find_conversion(DType from, DType to);
 FoldFunction find_fold(Fn fn, DType type, FoldAxis axis);
+/// For float32.
+FoldFunction find_sum_of_squares(FoldAxis axis);
 CopyFunction find_copy(size_t element_bytes);
 
 // The plain versions, which cover every case.

@@ -83,6 +83,7 @@ class TileProgram::Builder {
         values_[i] = lower(instruction);
       }
     }
+    drop_unread_maps();
     form_chains();
     assign_slots();
   }
@@ -227,10 +228,15 @@ class TileProgram::Builder {
     if (!part_.has_whole_rows && !accumulates) {
       return wrapped(add({.kind = Kind::kTotal, .dtype = wide, .ordinal = ordinal}), instruction);
     }
-    int value = computed(instruction.operands[0]);
+    const Instruction& term = code_[instruction.operands[0]];
+    bool squares = instruction.fn == Fn::kAdd && term.kind == Instruction::Kind::kApply && term.fn == Fn::kMul &&
+                   term.dtype == DType::kF32 && term.operands[0] == term.operands[1];
+    int value = computed(squares ? term.operands[0] : instruction.operands[0]);
     const DType dtype = type_of(value);
     const auto fold = [&](Kind kind, FoldAxis axis) {
-      value = add({.kind = kind, .dtype = dtype, .fold = find_fold(instruction.fn, dtype, axis)}, {value});
+      const FoldFunction function =
+          std::exchange(squares, false) ? find_sum_of_squares(axis) : find_fold(instruction.fn, dtype, axis);
+      value = add({.kind = kind, .dtype = dtype, .fold = function}, {value});
     };
     if (!program_.keeps_rows_ && program_.axes_.row >= 0) fold(Kind::kFoldRows, FoldAxis::kRows);
     if (!program_.keeps_columns_) fold(Kind::kFoldColumns, FoldAxis::kColumns);
@@ -245,6 +251,15 @@ class TileProgram::Builder {
       for (int i = 0; i < operation.operand_count; ++i) ++uses[operation.operands[i]];
     }
     return uses;
+  }
+
+  /// A map with no operands is dropped.
+  void drop_unread_maps() {
+    const std::vector<int> uses = count_uses();
+    for (size_t i = 0; i < uses.size(); ++i) {
+      Operation& operation = program_.operations_[i];
+      if (uses[i] == 0 && operation.kind == Kind::kMap) operation.operand_count = 0;
+    }
   }
 
   /// Has each link take over the chain that it continues, unless that is smaller or has another reader.
@@ -296,7 +311,6 @@ class TileProgram::Builder {
         operation.operand_bytes[i] = source.element_bytes;
       }
     }
-    // What a chain took over has no operands left.
     std::erase_if(operations, [](const Operation& operation) {
       return operation.kind == Kind::kMap && operation.operand_count == 0;
     });

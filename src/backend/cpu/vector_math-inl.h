@@ -68,20 +68,27 @@ HWY_INLINE V minimum(V a, V b) {
   return hn::IfThenElse(hn::Eq(b, b), at_most(a, b), b);
 }
 
-/// The sum of a vector's 128-bit parts.
-template <class D, class V>
-HWY_INLINE auto sum_quads([[maybe_unused]] D d, V x) {
+struct Sum {
+  template <class V>
+  static HWY_INLINE V merge(V a, V b) {
+    return hn::Add(a, b);
+  }
+};
+
+/// Merges a vector's 128-bit parts.
+template <class Fold, class D, class V>
+HWY_INLINE auto fold_quads([[maybe_unused]] D d, V x) {
   const hn::Half<D> half;
   if constexpr (sizeof(V) == 16) return x;
-  else return sum_quads(half, hn::Add(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
+  else return fold_quads<Fold>(half, Fold::merge(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
 }
 
-/// The sums of four vectors' lanes, in one of 128 bits.
-template <class D, class V>
-HWY_INLINE auto sum_each(D d, V first, V second, V third, V fourth) {
-  const V odd = hn::Add(hn::InterleaveLower(d, first, third), hn::InterleaveUpper(d, first, third));
-  const V even = hn::Add(hn::InterleaveLower(d, second, fourth), hn::InterleaveUpper(d, second, fourth));
-  return sum_quads(d, hn::Add(hn::InterleaveLower(d, odd, even), hn::InterleaveUpper(d, odd, even)));
+/// Folds each of four vectors across its lanes, into one vector of 128 bits.
+template <class Fold, class D, class V>
+HWY_INLINE auto fold_each(D d, const V (&x)[4]) {
+  const V even = Fold::merge(hn::InterleaveLower(d, x[0], x[2]), hn::InterleaveUpper(d, x[0], x[2]));
+  const V odd = Fold::merge(hn::InterleaveLower(d, x[1], x[3]), hn::InterleaveUpper(d, x[1], x[3]));
+  return fold_quads<Fold>(d, Fold::merge(hn::InterleaveLower(d, even, odd), hn::InterleaveUpper(d, even, odd)));
 }
 
 /// Coefficients are in ascending order.

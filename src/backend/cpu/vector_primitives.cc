@@ -1,3 +1,4 @@
+// Elementwise functions and conversions.
 #include <algorithm>
 #include <limits>
 #include <utility>
@@ -233,123 +234,6 @@ struct Conversion {
   MapFunction function;
 };
 
-template <Fn kFn>
-struct Folding {
-  static constexpr float kInfinity = std::numeric_limits<float>::infinity();
-  static HWY_INLINE F start() {
-    return hn::Set(kF, kFn == Fn::kAdd ? -0.0F : kFn == Fn::kMax ? -kInfinity : kInfinity);
-  }
-  static HWY_INLINE F merge(F total, F x) {
-    return kFn == Fn::kAdd ? hn::Add(total, x) : kFn == Fn::kMax ? maximum(total, x) : minimum(total, x);
-  }
-  static HWY_INLINE float finish(F total) {
-    if (kFn == Fn::kAdd) return hn::GetLane(hn::SumOfLanes(kF, total));
-    if (!hn::AllTrue(kF, hn::Eq(total, total))) return std::numeric_limits<float>::quiet_NaN();
-    return hn::GetLane(kFn == Fn::kMax ? hn::MaxOfLanes(kF, total) : hn::MinOfLanes(kF, total));
-  }
-
-  /// The first `lanes` lanes of `count` vectors that lie `stride` apart. Four totals hide latency and lose fewer bits.
-  static HWY_INLINE F fold_vectors(const float* x, int64_t count, int64_t stride, size_t lanes) {
-    F a = start();
-    F b = a;
-    F c = a;
-    F d = a;
-    for (; count >= 4; count -= 4, x += 4 * stride) {
-      a = merge(a, load_first(kF, x, lanes));
-      b = merge(b, load_first(kF, x + stride, lanes));
-      c = merge(c, load_first(kF, x + 2 * stride, lanes));
-      d = merge(d, load_first(kF, x + 3 * stride, lanes));
-    }
-    a = merge(merge(a, b), merge(c, d));
-    for (; count > 0; --count, x += stride) a = merge(a, load_first(kF, x, lanes));
-    return a;
-  }
-
-  static void fold_columns(const Block& source, int64_t rows, int64_t columns, void* result) {
-    if (source.column_stride == 0) {
-      return find_scalar_fold(kFn, DType::kF32, FoldAxis::kColumns)(source, rows, columns, result);
-    }
-    const int64_t rest = columns % kLanes;
-    for (int64_t row = 0; row < rows; ++row) {
-      const float* x = source.row<float>(row);
-      F total = fold_vectors(x, columns / kLanes, kLanes, kLanes);
-      if (rest > 0) {
-        total = merge(total, hn::IfThenElse(hn::FirstN(kF, rest), load_first(kF, x + columns - rest, rest), start()));
-      }
-      static_cast<float*>(result)[row] = finish(total);
-    }
-  }
-
-  static void fold_rows(const Block& source, int64_t rows, int64_t columns, void* result) {
-    if (source.column_stride == 0) {
-      return find_scalar_fold(kFn, DType::kF32, FoldAxis::kRows)(source, rows, columns, result);
-    }
-    const float* x = source.row<float>(0);
-    const int64_t stride = source.row_stride / int64_t{sizeof(float)};
-    auto* totals = static_cast<float*>(result);
-    for (; columns >= kLanes; columns -= kLanes, x += kLanes, totals += kLanes) {
-      hn::StoreU(fold_vectors(x, rows, stride, kLanes), kF, totals);
-    }
-    if (columns > 0) store_first(fold_vectors(x, rows, stride, columns), kF, totals, columns);
-  }
-
-  static FoldFunction along(FoldAxis axis) { return axis == FoldAxis::kRows ? fold_rows : fold_columns; }
-};
-
-/// Each 128-bit part comes from `stride` floats further on.
-template <class D>
-HWY_INLINE hn::Vec<D> load_quads(D d, const float* x, int64_t stride) {
-  if constexpr (hn::MaxLanes(D()) == 4) {
-    return hn::LoadU(d, x);
-  } else {
-    const hn::Half<D> half;
-    return hn::Combine(d, load_quads(half, x + hn::MaxLanes(half) / 4 * stride, stride), load_quads(half, x, stride));
-  }
-}
-
-/// Fills four rows of `target` with one vector each, from the columns of `source`.
-HWY_INLINE void transpose_four_rows(const float* source, int64_t source_stride, float* target, int64_t target_stride) {
-  const F a = load_quads(kF, source, 4 * source_stride);
-  const F b = load_quads(kF, source + source_stride, 4 * source_stride);
-  const F c = load_quads(kF, source + 2 * source_stride, 4 * source_stride);
-  const F d = load_quads(kF, source + 3 * source_stride, 4 * source_stride);
-  const F ac_low = hn::InterleaveLower(kF, a, c);
-  const F bd_low = hn::InterleaveLower(kF, b, d);
-  const F ac_high = hn::InterleaveUpper(kF, a, c);
-  const F bd_high = hn::InterleaveUpper(kF, b, d);
-  hn::StoreU(hn::InterleaveLower(kF, ac_low, bd_low), kF, target);
-  hn::StoreU(hn::InterleaveUpper(kF, ac_low, bd_low), kF, target + target_stride);
-  hn::StoreU(hn::InterleaveLower(kF, ac_high, bd_high), kF, target + 2 * target_stride);
-  hn::StoreU(hn::InterleaveUpper(kF, ac_high, bd_high), kF, target + 3 * target_stride);
-}
-
-/// The last block on each axis overlaps the one before it, so there are no remainders.
-void transpose(const Block source, const Block target, int64_t rows, int64_t columns) {
-  for (int64_t i = 0; i < columns; i += kLanes) {
-    const int64_t column = std::min(i, columns - kLanes);
-    for (int64_t j = 0; j < rows; j += 4) {
-      const int64_t row = std::min(j, rows - 4);
-      transpose_four_rows(&source.at<float>(row, column), source.column_stride / 4, &target.at<float>(row, column),
-                          target.row_stride / 4);
-    }
-  }
-}
-
-HWY_INLINE F identity(F a) { return a; }
-
-void copy_words(const Block& source, const Block& target, int64_t rows, int64_t columns) {
-  if (target.column_stride != 4 && target.row_stride == 4) {
-    return copy_words(source.transposed(), target.transposed(), columns, rows);
-  }
-  if (target.column_stride == 4 && (source.column_stride == 4 || source.column_stride == 0)) {
-    return Map<identity, Floats, Floats>::run({rows, columns, target, {source}});
-  }
-  if (target.column_stride == 4 && source.row_stride == 4 && rows >= 4 && columns >= kLanes) {
-    return transpose(source, target, rows, columns);
-  }
-  find_scalar_copy(4)(source, target, rows, columns);
-}
-
 }  // namespace
 
 MapFunction vector_map(Fn fn, DType type) {
@@ -387,13 +271,6 @@ MapFunction vector_conversion(DType from, DType to) {
   return nullptr;
 }
 
-FoldFunction vector_fold(Fn fn, FoldAxis axis) {
-  if (fn == Fn::kAdd) return Folding<Fn::kAdd>::along(axis);
-  return fn == Fn::kMax ? Folding<Fn::kMax>::along(axis) : Folding<Fn::kMin>::along(axis);
-}
-
-CopyFunction vector_copy() { return copy_words; }
-
 }  // namespace camshaft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -408,15 +285,6 @@ MapFunction find_map(Fn fn, DType type) {
 MapFunction find_conversion(DType from, DType to) {
   const MapFunction function = CAMSHAFT_DISPATCH(vector_conversion)(from, to);
   return function != nullptr ? function : find_scalar_conversion(from, to);
-}
-
-FoldFunction find_fold(Fn fn, DType type, FoldAxis axis) {
-  if (type != DType::kF32 || fn == Fn::kMul) return find_scalar_fold(fn, type, axis);
-  return CAMSHAFT_DISPATCH(vector_fold)(fn, axis);
-}
-
-CopyFunction find_copy(size_t element_bytes) {
-  return element_bytes == 4 ? CAMSHAFT_DISPATCH(vector_copy)() : find_scalar_copy(element_bytes);
 }
 
 }  // namespace camshaft::cpu
