@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "ops/math.h"
 #include "passes/lower_products.h"
@@ -38,6 +39,7 @@ class Lowering {
   }
 
   LoweredSegment run() && {
+    find_growing_concats();
     for (const Node* node : spec_.nodes) {
       if (!is_free_to_recompute(node->result())) lower(*node);
     }
@@ -46,6 +48,16 @@ class Lowering {
   }
 
  private:
+  struct Series {
+    const Node* last = nullptr;
+    std::optional<View> whole;
+  };
+  struct Growth {
+    std::shared_ptr<Series> series;
+    /// How many of a concat's inputs the one before it has put in place.
+    size_t stored_parts = 0;
+  };
+
   Buffer& buffer_of(const View& view) { return result_.schedule.buffers[view.buffer]; }
 
   const Alias* alias_of(Value value) const {
@@ -234,16 +246,41 @@ class Lowering {
     return view;
   }
 
+  /// Finds the concats that only append to an earlier one, as in a DenseNet. All of such a series share the buffer of
+  /// its last, so that each part is stored once.
+  void find_growing_concats() {
+    std::unordered_map<int, const Node*> by_first_input;
+    for (const Node* node : spec_.nodes) {
+      if (node->op != Op::kConcat || alias_of(node->result()) != nullptr || output_ids_.contains(node->result().id()))
+        continue;
+      const Value first = node->inputs[0];
+      const Node* earlier = std::exchange(by_first_input[first.id()], node);
+      const bool repeats =
+          earlier != nullptr && std::ranges::mismatch(earlier->inputs, node->inputs).in1 == earlier->inputs.end();
+      const auto base = growths_.find(repeats ? earlier : &first.node());
+      Growth growth{std::make_shared<Series>()};
+      if (base != growths_.end() && base->second.series->last == base->first &&
+          base->first->attributes.integer("axis") == node->attributes.integer("axis")) {
+        growth = {base->second.series, repeats ? earlier->inputs.size() : 1};
+      }
+      growth.series->last = node;
+      growths_[node] = std::move(growth);
+    }
+  }
+
   View lower_concat(const Node& node, const std::vector<View>& parts) {
-    View whole = allocate(node.result(), order_like(parts));
+    const auto found = growths_.find(&node);
+    const Growth growth = found != growths_.end() ? found->second : Growth{std::make_shared<Series>(Series{&node})};
+    std::optional<View>& whole = growth.series->whole;
+    if (!whole) whole = allocate(growth.series->last->result(), order_like(parts));
     const auto axis = static_cast<size_t>(node.attributes.integer("axis"));
     Dim start = 0;
-    for (const View& part : parts) {
-      steps_.copy(part, narrowed(whole, axis, start, part.shape[axis]),
-                  &part == parts.data() && alias_of(node.result()) != nullptr);
-      start = start + part.shape[axis];
+    for (size_t i = 0; i < parts.size(); start = start + parts[i++].shape[axis]) {
+      if (i < growth.stored_parts) continue;
+      steps_.copy(parts[i], narrowed(*whole, axis, start, parts[i].shape[axis]),
+                  i == 0 && alias_of(node.result()) != nullptr);
     }
-    return whole;
+    return {*whole, node.types[0].shape};
   }
 
   View lower_gather(const Node& node, const View& data, const View& indices) {
@@ -309,6 +346,7 @@ class Lowering {
   StepBuilder steps_;
   std::unordered_map<int, View> views_;
   std::unordered_map<int, const Alias*> aliases_;
+  std::unordered_map<const Node*, Growth> growths_;
   std::unordered_set<int> output_ids_;
 };
 

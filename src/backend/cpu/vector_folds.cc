@@ -47,7 +47,7 @@ struct Folding {
   static HWY_INLINE F start() { return hn::Set(kF, Fold::kStart); }
 
   /// The first `lanes` lanes of `count` vectors that lie `stride` apart. Four totals hide latency and lose fewer bits.
-  static HWY_INLINE F fold_vectors(const float* x, int64_t count, int64_t stride, size_t lanes) {
+  static HWY_INLINE F fold_run(const float* x, int64_t count, int64_t stride, size_t lanes) {
     F totals[4] = {start(), start(), start(), start()};
     for (; count >= 4; count -= 4, x += 4 * stride) {
 #pragma GCC unroll 4
@@ -55,6 +55,15 @@ struct Folding {
     }
     F total = Fold::merge(Fold::merge(totals[0], totals[1]), Fold::merge(totals[2], totals[3]));
     for (; count > 0; --count, x += stride) total = Fold::take(total, load_first(kF, x, lanes));
+    return total;
+  }
+
+  /// Rounding errors grow with the length of a run, so a long one is folded in parts.
+  static HWY_INLINE F fold_vectors(const float* x, int64_t count, int64_t stride, size_t lanes) {
+    constexpr int64_t kRun = 256;
+    F total = start();
+    for (; count > 0; count -= kRun, x += kRun * stride)
+      total = Fold::merge(total, fold_run(x, std::min(count, kRun), stride, lanes));
     return total;
   }
 
@@ -97,6 +106,7 @@ struct Folding {
   }
 
   static void fold_rows(const Block& source, int64_t rows, int64_t columns, void* result) {
+    if (columns == 1 && source.row_stride == sizeof(float)) return fold_columns(source.transposed(), 1, rows, result);
     const float* x = source.row<float>(0);
     const int64_t stride = source.row_stride / int64_t{sizeof(float)};
     auto* totals = static_cast<float*>(result);

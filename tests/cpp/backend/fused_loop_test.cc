@@ -118,9 +118,25 @@ TEST_P(EveryBackend, TransposesSlicesAndJoinsMoveEveryElement) {
               pad(x, {0, 1, 2}, {1, 0, 3}),
               swap_axes(swap_axes(x, 1, 2) + swap_axes(reverse(x, 1), 1, 2), 0, 1)};
     });
-    expect_matches_reference(model, GetParam(),
-                             one_input_each({{1, 1, 1}, {2, 3, 70}, {3, 67, 131}, {2, 0, 5}, {1, 900, 3}}, 50, dtype));
+    expect_matches_reference(
+        model, GetParam(),
+        one_input_each({{1, 1, 1}, {2, 3, 70}, {3, 67, 131}, {2, 0, 5}, {1, 900, 3}, {2, 40, 2}, {3, 2, 37}}, 50,
+                       dtype));
   }
+}
+
+TEST_P(EveryBackend, ConcatsThatExtendOneAnotherKeepTheirOwnValues) {
+  const Model model = trace({f32("n", 5)}, [](const Values& in) -> Values {
+    const auto next = [](Value x) { return tanh(reduce_sum(x, {1}, kKeepDims)); };
+    Values parts = {in[0], -in[0]};
+    for (int i = 0; i < 3; ++i) parts.push_back(next(concat(parts, 1)));
+    const Value first = concat({parts[0], parts[1], parts[2]}, 1);
+    const Value nested = concat({first, exp(first)}, 1);
+    const Value sibling = concat({first, abs(first)}, 1);
+    return {concat(parts, 1) * 2.0, next(concat({nested, next(nested)}, 1)), next(sibling),
+            next(concat({sibling, sibling}, 0))};
+  });
+  expect_matches_reference(model, GetParam(), one_input_each({{1, 5}, {40, 5}}));
 }
 
 TEST_P(EveryBackend, ReductionsMatchAlongAnyAxes) {
