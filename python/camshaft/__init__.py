@@ -15,5 +15,6 @@ from camshaft._core import to_device as to_device
 from camshaft._devices import is_available as is_available
 from camshaft._errors import Code as Code
 from camshaft._errors import Error as Error
+from camshaft.network import *  # noqa: F403
 
 __version__: str = _core.version

@@ -12,6 +12,8 @@
 
 namespace camshaft {
 
+class Communicator;
+
 /// Named state that outlives a run, such as variables, tables and random streams.
 class ResourceStore {
  public:
@@ -38,6 +40,8 @@ class HostEnvironment {
   virtual int64_t size(const Dim& dim) const = 0;
   /// Reports a tensor marked for debugging.
   virtual void observe(const std::string& name, const Tensor& value) = 0;
+  /// The link to the other ranks, or null.
+  virtual Communicator* communicator() { return nullptr; }
 };
 
 struct HostCall {

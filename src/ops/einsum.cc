@@ -45,13 +45,29 @@ std::string expand_term(std::string_view term, int ellipsis_rank) {
   return labels;
 }
 
-std::vector<Labelled> label_operands(std::string_view terms, const Values& operands) {
-  const size_t count = std::ranges::count(terms, ',') + 1;
-  if (count != operands.size()) reject("einsum operands: the equation has {}, got {}", count, operands.size());
+struct Equation {
+  std::vector<std::string> terms = {""};
+  std::optional<std::string> output;
+};
+
+Equation parse(std::string_view text) {
+  std::string compact(text);
+  std::erase(compact, ' ');
+  const size_t arrow = compact.find("->");
+  Equation equation;
+  for (const char c : compact.substr(0, arrow)) {
+    if (c == ',') equation.terms.emplace_back();
+    else equation.terms.back() += c;
+  }
+  if (arrow != std::string::npos) equation.output = compact.substr(arrow + 2);
+  return equation;
+}
+
+std::vector<Labelled> label_operands(const std::vector<std::string>& terms, const Values& operands) {
+  if (terms.size() != operands.size()) reject("einsum operands: expected {}, got {}", terms.size(), operands.size());
   std::vector<Labelled> labelled;
   for (const Value operand : operands) {
-    const std::string_view term = terms.substr(0, terms.find(','));
-    terms.remove_prefix(std::min(terms.size(), term.size() + 1));
+    const std::string& term = terms[labelled.size()];
     std::string labels = expand_term(term, operand.rank() - static_cast<int>(std::ranges::count_if(term, is_letter)));
     if (labels.size() != operand.shape().size()) {
       reject("einsum term '{}' does not fit an operand of rank {}", term, operand.rank());
@@ -61,13 +77,13 @@ std::vector<Labelled> label_operands(std::string_view terms, const Values& opera
   return labelled;
 }
 
-std::string output_labels(std::optional<std::string_view> term, const std::vector<Labelled>& operands) {
+std::string output_labels(const std::optional<std::string>& term, const std::vector<Labelled>& operands) {
   std::map<char, int> uses;
   for (const Labelled& operand : operands) {
     for (const char label : operand.labels) ++uses[label];
   }
   const auto ellipsis_rank = std::ranges::count_if(uses, [](const auto& use) { return !is_letter(use.first); });
-  std::string labels = expand_term(term.value_or(kEllipsis), static_cast<int>(ellipsis_rank));
+  std::string labels = expand_term(term ? *term : kEllipsis, static_cast<int>(ellipsis_rank));
   for (const char label : labels) {
     if (!uses.contains(label)) reject("einsum output label '{}' is in no operand", label);
     if (std::ranges::count(labels, label) > 1) reject("einsum output label '{}' is repeated", label);
@@ -155,14 +171,17 @@ Labelled take_closest(std::vector<Labelled>& operands, const std::string& labels
 
 }  // namespace
 
-Value einsum(std::string_view equation, const Values& operands) {
-  std::string compact(equation);
-  std::erase(compact, ' ');
-  const std::string_view text = compact;
-  const size_t arrow = text.find("->");
-  std::vector<Labelled> rest = label_operands(text.substr(0, arrow), operands);
-  const std::string output =
-      output_labels(arrow == std::string_view::npos ? std::nullopt : std::optional(text.substr(arrow + 2)), rest);
+void check_einsum_syntax(std::string_view text) {
+  const Equation equation = parse(text);
+  std::vector<Labelled> operands;
+  for (const std::string& term : equation.terms) operands.push_back({.labels = expand_term(term, 0)});
+  output_labels(equation.output, operands);
+}
+
+Value einsum(std::string_view text, const Values& operands) {
+  const Equation equation = parse(text);
+  std::vector<Labelled> rest = label_operands(equation.terms, operands);
+  const std::string output = output_labels(equation.output, rest);
 
   Labelled result = take_closest(rest, "");
   while (!rest.empty()) {

@@ -13,16 +13,6 @@ namespace {
 
 bool has_one_element(Value x) { return product(x.shape()) == Dim(1); }
 
-/// Repeats each entry along `axis` for its block, up to `size` in all.
-Value repeat_blocks(Value blocks, int axis, int64_t block_size, const Dim& size) {
-  blocks = require_dim(blocks, axis, ceil_div(size, block_size), "number of quantization blocks");
-  Shape spread = blocks.shape();
-  spread.insert(spread.begin() + axis + 1, block_size);
-  Shape merged = blocks.shape();
-  merged[axis] = merged[axis] * block_size;
-  return slice(reshape(broadcast_to(unsqueeze(blocks, {axis + 1}), spread), merged), axis, 0, size);
-}
-
 /// A scale or zero point in a shape that broadcasts to x.
 Value spread_over(Value x, Value parameter, const Quantization& quantization) {
   if (has_one_element(parameter)) return reshape(parameter, {});
@@ -97,6 +87,15 @@ const CompositeRegistration kIntegerConv("integer_conv", decompose_integer_conv)
 const CompositeRegistration kBlockMatMul("block_matmul", decompose_block_matmul);
 
 }  // namespace
+
+Value repeat_blocks(Value blocks, int axis, int64_t block_size, const Dim& size) {
+  blocks = require_dim(blocks, axis, ceil_div(size, block_size), "number of quantization blocks");
+  Shape spread = blocks.shape();
+  spread.insert(spread.begin() + axis + 1, block_size);
+  Shape merged = blocks.shape();
+  merged[axis] = merged[axis] * block_size;
+  return slice(reshape(broadcast_to(unsqueeze(blocks, {axis + 1}), spread), merged), axis, 0, size);
+}
 
 Value saturating_cast(Value x, DType target) {
   const Value wide = is_float(x.dtype()) ? widen(x) : cast(x, DType::kF32);

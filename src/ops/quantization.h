@@ -18,6 +18,9 @@ struct Quantization {
 Value quantize(Value x, const Quantization& quantization, DType target, bool saturates_floats = true);
 Value dequantize(Value x, const Quantization& quantization, DType target);
 
+/// Repeats each entry along `axis` for its block, up to `size` in all.
+Value repeat_blocks(Value blocks, int axis, int64_t block_size, const Dim& size);
+
 /// A cast in which whatever lies beyond the target's finite range, infinity too, becomes its nearest end.
 Value saturating_cast(Value x, DType target);
 

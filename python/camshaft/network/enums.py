@@ -1,0 +1,409 @@
+"""Enumerations, with TensorRT's names and numbers. camshaft/layers.h has the same numbers."""
+
+from enum import IntEnum
+
+
+class LayerType(IntEnum):
+    CONVOLUTION = 0
+    CAST = 1
+    ACTIVATION = 2
+    POOLING = 3
+    LRN = 4
+    SCALE = 5
+    SOFTMAX = 6
+    DECONVOLUTION = 7
+    CONCATENATION = 8
+    ELEMENTWISE = 9
+    PLUGIN = 10
+    UNARY = 11
+    PADDING = 12
+    SHUFFLE = 13
+    REDUCE = 14
+    TOPK = 15
+    GATHER = 16
+    MATRIX_MULTIPLY = 17
+    RAGGED_SOFTMAX = 18
+    CONSTANT = 19
+    IDENTITY = 20
+    PLUGIN_V2 = 21
+    SLICE = 22
+    SHAPE = 23
+    PARAMETRIC_RELU = 24
+    RESIZE = 25
+    TRIP_LIMIT = 26
+    RECURRENCE = 27
+    ITERATOR = 28
+    LOOP_OUTPUT = 29
+    SELECT = 30
+    FILL = 31
+    QUANTIZE = 32
+    DEQUANTIZE = 33
+    CONDITION = 34
+    CONDITIONAL_INPUT = 35
+    CONDITIONAL_OUTPUT = 36
+    SCATTER = 37
+    EINSUM = 38
+    ASSERTION = 39
+    ONE_HOT = 40
+    NON_ZERO = 41
+    GRID_SAMPLE = 42
+    NMS = 43
+    REVERSE_SEQUENCE = 44
+    NORMALIZATION = 45
+    PLUGIN_V3 = 46
+    SQUEEZE = 47
+    UNSQUEEZE = 48
+    CUMULATIVE = 49
+    DYNAMIC_QUANTIZE = 50
+    ATTENTION_INPUT = 51
+    ATTENTION_OUTPUT = 52
+    ROTARY_EMBEDDING = 53
+    KV_CACHE_UPDATE = 54
+    KVCACHE_UPDATE = 54
+    MOE = 55
+    DIST_COLLECTIVE = 56
+    ONNX_NODE = 100
+
+
+class NetworkDefinitionCreationFlag(IntEnum):
+    """Every network has both properties, whatever its flags."""
+
+    EXPLICIT_BATCH = 0
+    STRONGLY_TYPED = 1
+
+
+class TensorFormat(IntEnum):
+    LINEAR = 0
+    CHW2 = 1
+    HWC8 = 2
+    CHW4 = 3
+    CHW16 = 4
+    CHW32 = 5
+    DHWC8 = 6
+    CDHW32 = 7
+    HWC = 8
+    DLA_LINEAR = 9
+    DLA_HWC4 = 10
+    HWC16 = 11
+    DHWC = 12
+
+
+class TensorLocation(IntEnum):
+    DEVICE = 0
+    HOST = 1
+
+
+class ActivationType(IntEnum):
+    RELU = 0
+    SIGMOID = 1
+    TANH = 2
+    LEAKY_RELU = 3
+    ELU = 4
+    SELU = 5
+    SOFTSIGN = 6
+    SOFTPLUS = 7
+    CLIP = 8
+    HARD_SIGMOID = 9
+    SCALED_TANH = 10
+    THRESHOLDED_RELU = 11
+    GELU_ERF = 12
+    GELU_TANH = 13
+
+
+class UnaryOperation(IntEnum):
+    EXP = 0
+    LOG = 1
+    SQRT = 2
+    RECIP = 3
+    ABS = 4
+    NEG = 5
+    SIN = 6
+    COS = 7
+    TAN = 8
+    SINH = 9
+    COSH = 10
+    ASIN = 11
+    ACOS = 12
+    ATAN = 13
+    ASINH = 14
+    ACOSH = 15
+    ATANH = 16
+    CEIL = 17
+    FLOOR = 18
+    ERF = 19
+    NOT = 20
+    SIGN = 21
+    ROUND = 22
+    ISINF = 23
+    ISNAN = 24
+
+
+class ElementWiseOperation(IntEnum):
+    SUM = 0
+    PROD = 1
+    MAX = 2
+    MIN = 3
+    SUB = 4
+    DIV = 5
+    POW = 6
+    FLOOR_DIV = 7
+    AND = 8
+    OR = 9
+    XOR = 10
+    EQUAL = 11
+    GREATER = 12
+    LESS = 13
+
+
+class ScaleMode(IntEnum):
+    UNIFORM = 0
+    CHANNEL = 1
+    ELEMENTWISE = 2
+
+
+class ReduceOperation(IntEnum):
+    SUM = 0
+    PROD = 1
+    MAX = 2
+    MIN = 3
+    AVG = 4
+    NONE = 5
+
+
+class CumulativeOperation(IntEnum):
+    SUM = 0
+
+
+class TopKOperation(IntEnum):
+    MAX = 0
+    MIN = 1
+
+
+class MatrixOperation(IntEnum):
+    NONE = 0
+    TRANSPOSE = 1
+    VECTOR = 2
+
+
+class PaddingMode(IntEnum):
+    EXPLICIT_ROUND_DOWN = 0
+    EXPLICIT_ROUND_UP = 1
+    SAME_UPPER = 2
+    SAME_LOWER = 3
+
+
+class PoolingType(IntEnum):
+    MAX = 0
+    AVERAGE = 1
+    MAX_AVERAGE_BLEND = 2
+
+
+class InterpolationMode(IntEnum):
+    NEAREST = 0
+    LINEAR = 1
+    CUBIC = 2
+
+
+class ResizeCoordinateTransformation(IntEnum):
+    ALIGN_CORNERS = 0
+    ASYMMETRIC = 1
+    HALF_PIXEL = 2
+
+
+class ResizeSelector(IntEnum):
+    FORMULA = 0
+    UPPER = 1
+
+
+class ResizeRoundMode(IntEnum):
+    HALF_UP = 0
+    HALF_DOWN = 1
+    FLOOR = 2
+    CEIL = 3
+
+
+class SampleMode(IntEnum):
+    STRICT_BOUNDS = 0
+    WRAP = 1
+    CLAMP = 2
+    FILL = 3
+    REFLECT = 4
+
+
+class GatherMode(IntEnum):
+    DEFAULT = 0
+    ELEMENT = 1
+    ND = 2
+
+
+class ScatterMode(IntEnum):
+    ELEMENT = 0
+    ND = 1
+
+
+class FillOperation(IntEnum):
+    LINSPACE = 0
+    RANDOM_UNIFORM = 1
+    RANDOM_NORMAL = 2
+
+
+class BoundingBoxFormat(IntEnum):
+    CORNER_PAIRS = 0
+    CENTER_SIZES = 1
+
+
+class AttentionNormalizationOp(IntEnum):
+    NONE = 0
+    SOFTMAX = 1
+
+
+class CausalMaskKind(IntEnum):
+    NONE = 0
+    UPPER_LEFT = 1
+    LOWER_RIGHT = 2
+
+
+class AttentionIOForm(IntEnum):
+    PADDED_BHND = 0
+    PACKED_NHD = 1
+
+
+class KVCacheMode(IntEnum):
+    LINEAR = 0
+
+
+class MoEActType(IntEnum):
+    NONE = 0
+    SILU = 1
+
+
+class CollectiveOperation(IntEnum):
+    ALL_REDUCE = 0
+    ALL_GATHER = 1
+    BROADCAST = 2
+    REDUCE = 3
+    REDUCE_SCATTER = 4
+    ALL_TO_ALL = 5
+    GATHER = 6
+    SCATTER = 7
+
+
+class TripLimit(IntEnum):
+    COUNT = 0
+    WHILE = 1
+
+
+class LoopOutput(IntEnum):
+    LAST_VALUE = 0
+    CONCATENATE = 1
+    REVERSE = 2
+
+
+class BuilderFlag(IntEnum):
+    FP16 = 0
+    DEBUG = 2
+    REFIT = 4
+    TF32 = 6
+    BF16 = 16
+    STRIP_PLAN = 18
+    REFIT_IDENTICAL = 19
+    REFIT_INDIVIDUAL = 22
+    STRICT_NANS = 23
+    REQUIRE_USER_ALLOCATION = 28
+
+
+class MemoryPoolType(IntEnum):
+    WORKSPACE = 0
+
+
+class ProfilingVerbosity(IntEnum):
+    LAYER_NAMES_ONLY = 0
+    NONE = 1
+    DETAILED = 2
+
+
+class ComputeCapability(IntEnum):
+    NONE = 0
+    CURRENT = 1
+    SM80 = 80
+    SM86 = 86
+    SM89 = 89
+    SM90 = 90
+    SM100 = 100
+    SM120 = 120
+
+
+class TensorIOMode(IntEnum):
+    NONE = 0
+    INPUT = 1
+    OUTPUT = 2
+
+
+class ExecutionContextAllocationStrategy(IntEnum):
+    STATIC = 0
+    ON_PROFILE_CHANGE = 1
+    USER_MANAGED = 2
+
+
+class SerializationFlag(IntEnum):
+    EXCLUDE_WEIGHTS = 0
+
+
+class EngineStat(IntEnum):
+    TOTAL_WEIGHTS_SIZE = 0
+    STRIPPED_WEIGHTS_SIZE = 1
+
+
+class EngineValidity(IntEnum):
+    VALID = 0
+    SUBOPTIMAL = 1
+    INVALID = 2
+
+
+class EngineInvalidityDiagnostics(IntEnum):
+    VERSION_MISMATCH = 1
+    MALFORMED_ENGINE = 32
+
+
+class LayerInformationFormat(IntEnum):
+    ONELINE = 0
+    JSON = 1
+
+
+class WeightsRole(IntEnum):
+    KERNEL = 0
+    BIAS = 1
+    SHIFT = 2
+    SCALE = 3
+    CONSTANT = 4
+    ANY = 5
+
+
+class ErrorCodeTRT(IntEnum):
+    """What an error recorder is told."""
+
+    SUCCESS = 0
+    UNSPECIFIED_ERROR = 1
+    INTERNAL_ERROR = 2
+    INVALID_ARGUMENT = 3
+    INVALID_CONFIG = 4
+    FAILED_ALLOCATION = 5
+    FAILED_INITIALIZATION = 6
+    FAILED_EXECUTION = 7
+    FAILED_COMPUTATION = 8
+    INVALID_STATE = 9
+    UNSUPPORTED_STATE = 10
+
+
+class ErrorCode(IntEnum):
+    """Why an ONNX model was refused."""
+
+    SUCCESS = 0
+    INTERNAL_ERROR = 1
+    MEM_ALLOC_FAILED = 2
+    MODEL_DESERIALIZE_FAILED = 3
+    INVALID_VALUE = 4
+    INVALID_GRAPH = 5
+    INVALID_NODE = 6
+    UNSUPPORTED_GRAPH = 7
+    UNSUPPORTED_NODE = 8

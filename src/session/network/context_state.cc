@@ -1,0 +1,359 @@
+#include "session/network/context_state.h"
+
+#include <algorithm>
+
+#include "base/convert.h"
+#include "base/memory.h"
+#include "runtime/execution.h"
+
+namespace camshaft::network {
+namespace {
+
+constexpr size_t kGpuAlignment = 256;
+
+/// The engine holds such types one to a byte, so they are converted on the host.
+bool is_packed(DType dtype) { return dtype != DType::kBool && bit_width(dtype) < 8; }
+bool is_known(const Sizes& shape) { return std::ranges::count(shape, TensorInfo::kDynamic) == 0; }
+
+bool lies_within(const Sizes& values, const ShapeRange& range) {
+  return std::ranges::equal(range.min, values, std::less_equal()) &&
+         std::ranges::equal(values, range.max, std::less_equal());
+}
+
+}  // namespace
+
+int64_t packed_bytes(DType dtype, int64_t count) {
+  return is_packed(dtype) ? divide_up<int64_t>(count * bit_width(dtype), 8)
+                          : count * static_cast<int64_t>(element_size(dtype));
+}
+
+ContextState::ContextState(const LoadedEngine& loaded, Allocation allocation)
+    : engine(loaded),
+      infos(engine.bindings()),
+      bindings(infos.size()),
+      allocation_(allocation),
+      device_(engine.state().device) {
+  if (allocation > Allocation::kUserManaged) reject("there is no allocation strategy {}", static_cast<int>(allocation));
+  debug_sync = engine.state().current()->manifest.synchronizes_steps;
+  reads_inputs_on_host_ = std::ranges::any_of(
+      infos, [](const BindingInfo& info) { return info.is_input && (info.is_shape_tensor || is_packed(info.dtype)); });
+  follow_refit();
+  select_profile(0);
+}
+
+void ContextState::follow_refit() {
+  if (engine.state().is_current(compiled_.get())) return;
+  const std::shared_ptr<const Compiled> latest = engine.state().current();
+  context_ = latest->engine.create_context();
+  compiled_ = latest;
+  context_->select_profile(profile);
+  solved_.reset();
+  is_bound_ = false;
+  connect_callbacks();
+  allocate_scratch();
+}
+
+ContextState& ContextState::idle() {
+  if (is_running_) fail(Code::kFailedPrecondition, "the context is in the middle of a run");
+  return *this;
+}
+
+void ContextState::run_exclusively(const std::function<void()>& work) {
+  while (is_running_.exchange(true)) idle();
+  const std::unique_ptr<std::atomic<bool>, void (*)(std::atomic<bool>*)> release(
+      &is_running_, [](std::atomic<bool>* flag) { *flag = false; });
+  work();
+}
+
+void ContextState::allocate_scratch() {
+  if (allocation_ == Allocation::kUserManaged || (scratch_ && !scratch_.owner())) return;
+  const size_t bytes = engine.scratch_bytes(allocation_ == Allocation::kStatic ? std::nullopt : std::optional(profile));
+  if (!scratch_ || scratch_.bytes() != bytes) scratch_ = allocate_buffer(device_, bytes);
+}
+
+void ContextState::set_scratch(void* memory, std::optional<size_t> bytes) {
+  const size_t size = bytes ? *bytes : engine.scratch_bytes(profile);
+  if (reinterpret_cast<uintptr_t>(memory) % (device_.is_cpu() ? 1 : kGpuAlignment) != 0) {
+    reject("scratch memory must be aligned to {} bytes", kGpuAlignment);
+  }
+  if (memory != nullptr && context().locate(memory) != device_)
+    reject("scratch memory must be on {}", to_string(device_));
+  scratch_ = memory == nullptr ? Tensor() : Tensor::borrow(DType::kU8, {static_cast<int64_t>(size)}, memory, device_);
+  is_bound_ = false;
+  allocate_scratch();
+}
+
+bool ContextState::allows(int input, const Sizes& shape) const {
+  return lies_within(shape, compiled_->profile_shapes(input, profile));
+}
+
+void ContextState::forget_shapes() {
+  solved_.reset();
+  is_bound_ = false;
+  for (size_t output = compiled_->input_count(); output < bindings.size(); ++output) bindings[output].shape.reset();
+}
+
+void ContextState::select_profile(int index) {
+  compiled().require_profile(index);
+  profile = index;
+  context_->select_profile(index);
+  for (int input = 0; input < compiled_->input_count(); ++input) {
+    std::optional<Sizes>& shape = bindings[input].shape;
+    if (shape && !allows(input, *shape)) shape.reset();
+    if (const ShapeRange range = compiled_->profile_shapes(input, profile); range.min == range.max) shape = range.min;
+  }
+  forget_shapes();
+  allocate_scratch();
+}
+
+void ContextState::set_input_shape(int input, const Sizes& shape) {
+  if (!infos[input].is_input) reject("'{}' is an output, whose shape follows from the inputs", infos[input].name);
+  if (bindings[input].shape == shape) return;
+  if (!allows(input, shape)) {
+    const ShapeRange range = compiled_->profile_shapes(input, profile);
+    reject("shape of input '{}': expected {} to {} (profile {}), got {}", infos[input].name, to_string(range.min),
+           to_string(range.max), profile, to_string(shape));
+  }
+  bindings[input].shape = shape;
+  forget_shapes();
+}
+
+void ContextState::locate(Binding& binding, void* address) {
+  const BindingInfo& info = infos[&binding - bindings.data()];
+  const Device location = address == nullptr ? device_ : context_->locate(address);
+  if (address != nullptr && info.is_shape_tensor && !location.is_cpu()) reject("a shape tensor must be in host memory");
+  const size_t alignment = location.is_cpu() ? element_size(info.dtype) : kGpuAlignment;
+  if (reinterpret_cast<uintptr_t>(address) % alignment != 0)
+    reject("the address is not aligned to {} bytes", alignment);
+  binding.address = address;
+  binding.location = location;
+}
+
+void ContextState::set_address(const std::string& name, void* address, bool is_input) {
+  try {
+    const int index = engine.state().binding_index(name);
+    if (infos[index].is_input != is_input) reject("it is an {}", is_input ? "output" : "input");
+    if (bindings[index].address == address) return;
+    locate(bindings[index], address);
+    if (is_input && infos[index].is_shape_tensor) forget_shapes();
+    is_bound_ = false;
+  } catch (const Error& error) {
+    fail(error.code(), "cannot bind {} '{}': {}", is_input ? "input" : "output", name, error.what());
+  }
+}
+
+Tensor ContextState::memory_of(int binding, DType dtype, const Sizes& shape) const {
+  const Binding& bound = bindings[binding];
+  const Device location = bound.address == nullptr ? device_ : bound.location;
+  if (!is_packed(dtype)) return Tensor::borrow(dtype, shape, bound.address, location);
+  return Tensor::borrow(DType::kU8, {packed_bytes(dtype, element_count(shape))}, bound.address, location);
+}
+
+Tensor ContextState::shape_tensor(int input) const {
+  if (!infos[input].is_shape_tensor || bindings[input].address == nullptr) return {};
+  const Tensor values = memory_of(input, infos[input].dtype, infos[input].shape).clone();
+  const ShapeRange* range = compiled_->profile_values(input, profile);
+  if (range != nullptr && !lies_within(to_integers(values), *range)) {
+    reject("values of input '{}': expected {} to {} (profile {}), got {}", infos[input].name, to_string(range->min),
+           to_string(range->max), profile, to_string(to_integers(values)));
+  }
+  return values;
+}
+
+const SolvedShapes& ContextState::solve() {
+  if (solved_ && (!reads_inputs_on_host_ || is_running_)) return *solved_;
+  std::vector<std::optional<Sizes>> shapes;
+  std::vector<Tensor> values;
+  for (int input = 0; input < compiled_->input_count(); ++input) {
+    const std::optional<Sizes>& shape = bindings[input].shape;
+    shapes.push_back(shape ? std::optional(compiled_->note(input).layout.stored_shape(*shape)) : std::nullopt);
+    values.push_back(shape_tensor(input));
+  }
+  return *(solved_ = compiled_->solver.solve(shapes, values));
+}
+
+Sizes ContextState::stored_output_shape(int binding) {
+  return solved_->sizes(compiled_->module().main.results[binding - compiled_->input_count()].shape());
+}
+
+bool ContextState::write_shape_output(int binding) {
+  const auto value = solved_->values.find(compiled_->module().main.results[binding - compiled_->input_count()].id());
+  if (value == solved_->values.end()) return false;
+  if (bindings[binding].address != nullptr)
+    copy_buffer(memory_of(binding, infos[binding].dtype, value->second.shape()), value->second);
+  return true;
+}
+
+bool ContextState::is_capturable() {
+  if (device_.is_cpu() || debug_sync || (profiler && emits_profile) || (debug_listener && !watched_tensors.empty()))
+    return false;
+  for (size_t i = 0; i < bindings.size(); ++i) {
+    const bool is_on_host =
+        bindings[i].address != nullptr && bindings[i].location.is_cpu() && !infos[i].is_shape_tensor;
+    if (is_on_host || is_packed(infos[i].dtype)) return false;
+  }
+  const Program& program = compiled().engine.program();
+  std::set<int> host_slots;
+  for (int input = 0; input < compiled_->input_count(); ++input) {
+    if (infos[input].is_shape_tensor) host_slots.insert(input);
+  }
+  return std::ranges::all_of(program.main.tasks, [&](const Task& task) {
+    if (task.segment) {
+      return std::ranges::none_of(task.segment->inputs,
+                                  [&](const Segment::Input& input) { return host_slots.contains(input.slot); });
+    }
+    for (const Value result : task.node->results()) host_slots.insert(program.slots[result.id()]);
+    const auto is_at_hand = [&](Value input) {
+      return input.is(Op::kConstant) || host_slots.contains(program.slots[input.id()]);
+    };
+    const bool keeps_state = task.node->has_effects && !task.node->types.empty();
+    return is_observation(*task.node) ||
+           (task.regions.empty() && !keeps_state && std::ranges::all_of(task.node->inputs, is_at_hand));
+  });
+}
+
+void ContextState::require_ready() {
+  for (int i = 0; i < std::ssize(bindings); ++i) {
+    if (infos[i].is_input && !bindings[i].shape)
+      fail(Code::kFailedPrecondition, "input '{}' has no shape", infos[i].name);
+  }
+  for (int i = 0; i < std::ssize(bindings); ++i) {
+    const BindingInfo& info = infos[i];
+    const Binding& binding = bindings[i];
+    const Sizes shape = info.is_input ? *binding.shape : stored_output_shape(i);
+    const bool is_needed =
+        std::ranges::count(shape, 0) == 0 && (info.is_input ? compiled_->reads_input(i) : !binding.allocator);
+    if (is_needed && binding.address == nullptr) {
+      fail(Code::kFailedPrecondition, "{} '{}' has no address", info.is_input ? "input" : "output", info.name);
+    }
+    if (!info.aliased_input.empty() &&
+        binding.address != bindings[engine.state().binding_index(info.aliased_input)].address) {
+      reject("output '{}' updates input '{}' in place, so both must be bound to one address", info.name,
+             info.aliased_input);
+    }
+  }
+}
+
+void ContextState::require_scratch() {
+  if (scratch_.owner()) return context_->set_scratch(scratch_, Context::Shortfall::kAllocate);
+  const size_t given = scratch_ ? scratch_.bytes() : 0;
+  const size_t needed = Execution::scratch_bytes(compiled_->engine.program(), solved_->symbols);
+  // A few kernels need more below the largest shapes than at them, which is no fault of the caller's.
+  if (given < needed && (!scratch_ || given < engine.scratch_bytes(profile))) {
+    fail(Code::kFailedPrecondition, "scratch memory: expected {} bytes, got {}", needed, given);
+  }
+  // Host memory seldom comes aligned as kernels want it.
+  void* start = scratch_.data();
+  size_t room = given;
+  const bool fits = std::align(kAlignment, 1, start, room) != nullptr;
+  context_->set_scratch(fits ? Tensor::borrow(DType::kU8, {static_cast<int64_t>(room)}, start, device_) : Tensor(),
+                        Context::Shortfall::kAllocate);
+}
+
+void ContextState::bind_input(int input) {
+  const DType dtype = infos[input].dtype;
+  const Sizes shape = compiled_->note(input).layout.stored_shape(*bindings[input].shape);
+  if (!is_packed(dtype) || bindings[input].address == nullptr) {
+    const Binding& bound = bindings[input];
+    return context_->set_input(input,
+                               Tensor::borrow(dtype, shape, bound.address, bound.address ? bound.location : device_));
+  }
+  const Tensor source = memory_of(input, dtype, shape);
+  const Tensor packed = Tensor::uninitialized(DType::kU8, source.shape());
+  copy_buffer(packed, source, stream_);
+  context_->set_input(input, unpack_bits(dtype, shape, std::as_bytes(packed.values<uint8_t>())));
+}
+
+void ContextState::bind_output(int binding) {
+  const BindingInfo& info = infos[binding];
+  const Sizes shape = stored_output_shape(binding);
+  const bool is_direct =
+      is_known(shape) && !bindings[binding].allocator && !is_packed(info.dtype) && !info.is_shape_tensor;
+  context_->bind_output(binding - compiled_->input_count(),
+                        is_direct ? memory_of(binding, info.dtype, shape) : Tensor());
+  if (is_direct) return;
+  context_->set_output_allocator([this](int output, DType dtype, const Sizes& actual) {
+    const int index = compiled_->input_count() + output;
+    return is_packed(dtype) || infos[index].is_shape_tensor ? Tensor() : output_memory(index, dtype, actual);
+  });
+}
+
+Tensor ContextState::output_memory(int binding, DType dtype, const Sizes& shape) {
+  Binding& bound = bindings[binding];
+  bound.shape = compiled_->note(binding).layout.logical_shape(shape);
+  if (bound.allocator) {
+    const std::string& name = infos[binding].name;
+    const OutputAllocator& allocator = *bound.allocator;
+    const size_t bytes = std::max<int64_t>(packed_bytes(dtype, element_count(shape)), 1);
+    void* address =
+        allocator.allocate(name, bound.address, bytes, device_.is_cpu() ? element_size(dtype) : kGpuAlignment, stream_);
+    if (address == nullptr)
+      fail(Code::kResourceExhausted, "the allocator of output '{}' gave no memory for {} bytes", name, bytes);
+    bound.address = address;
+    bound.location = context_->locate(address);
+    if (allocator.notify_shape) allocator.notify_shape(name, *bound.shape);
+  }
+  return memory_of(binding, dtype, shape);
+}
+
+/// Delivers the outputs that the engine did not write in place.
+void ContextState::finish_output(int binding) {
+  const BindingInfo& info = infos[binding];
+  if (!is_packed(info.dtype) && !info.is_shape_tensor) return;
+  if (info.is_shape_tensor && !bindings[binding].allocator && write_shape_output(binding)) return;
+  const Tensor result = context_->take_output(binding - compiled_->input_count(), /*to_host=*/true).tensor;
+  const std::vector<std::byte> packed = is_packed(info.dtype) ? pack_bits(result) : std::vector<std::byte>();
+  const Tensor source =
+      is_packed(info.dtype) ? Tensor::borrow(DType::kU8, {std::ssize(packed)}, packed.data()) : result;
+  copy_buffer(output_memory(binding, info.dtype, result.shape()), source, stream_);
+}
+
+void ContextState::enqueue(Stream stream) {
+  run_exclusively([&] {
+    stream_ = stream;
+    start_run();
+  });
+}
+
+void ContextState::report_deferred_times() {
+  run_exclusively([&] { context_->report_deferred_times(); });
+}
+
+void ContextState::start_run() {
+  follow_refit();
+  if (reads_inputs_on_host_) solved_.reset();
+  solve();
+  const int inputs = compiled_->input_count();
+  if (!is_bound_ || reads_inputs_on_host_) {
+    require_ready();
+    require_scratch();
+    context_->set_output_allocator(nullptr);
+    for (int i = 0; i < std::ssize(bindings); ++i) i < inputs ? bind_input(i) : bind_output(i);
+    is_bound_ = true;
+  }
+  context_->enqueue(stream_);
+  for (int output = inputs; output < std::ssize(bindings); ++output) finish_output(output);
+  if (input_consumed != nullptr) context_->signal(input_consumed);
+}
+
+void ContextState::report(const StepTiming& timing) {
+  const std::string* name = compiled_->layer_name(timing.step);
+  if (name == nullptr) return;
+  if (const Logger& log = engine.state().logger; debug_sync && log)
+    log(Severity::kInfo, format("finished '{}'", *name));
+  if (profiler) profiler(*name, timing.seconds * 1e3);
+}
+
+void ContextState::connect_callbacks() {
+  using Timing = Context::Timing;
+  const Timing timing = debug_sync ? Timing::kAfterEachStep : emits_profile ? Timing::kDuringRun : Timing::kDeferred;
+  context_->set_profiler(profiler || debug_sync ? std::bind_front(&ContextState::report, this) : Context::Profiler(),
+                         timing);
+  context_->set_communicator(communicator);
+  const auto listen = [this](const std::string& name, const Tensor& value) {
+    if (watched_tensors.contains(name)) debug_listener(name, value, stream_);
+  };
+  context_->set_debug_listener(debug_listener && !watched_tensors.empty() ? listen : Context::DebugListener());
+}
+
+}  // namespace camshaft::network

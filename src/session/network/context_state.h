@@ -1,0 +1,95 @@
+#pragma once
+
+#include <set>
+
+#include "session/network/engine_state.h"
+
+namespace camshaft::network {
+
+/// What an ExecutionContext has been told, and how that becomes a run of a Context.
+class ContextState {
+ public:
+  struct Binding {
+    void* address = nullptr;
+    Device location;
+    /// In logical order: an input's as it was set, and an output's as the last run gave it.
+    std::optional<Sizes> shape;
+    std::optional<OutputAllocator> allocator;
+  };
+
+  ContextState(const LoadedEngine& loaded, Allocation allocation);
+
+  /// The way to every change. Throws during a run, as when a callback or another thread attempts one.
+  ContextState& idle();
+  const Compiled& compiled() const { return *compiled_; }
+  Context& context() { return *context_; }
+
+  void select_profile(int index);
+  void set_input_shape(int input, const Sizes& shape);
+  void set_address(const std::string& name, void* address, bool is_input);
+  void set_scratch(void* memory, std::optional<size_t> bytes);
+  /// Call it after changing a binding's allocator.
+  void rebind() { is_bound_ = false; }
+  /// Call it after changing a callback or a switch.
+  void connect_callbacks();
+
+  /// Reads the shape tensors afresh.
+  const SolvedShapes& solve();
+  /// In the stored layout, with -1 where it is not known.
+  Sizes stored_output_shape(int binding);
+  /// Whether the shape output could be told without a run.
+  bool write_shape_output(int binding);
+  bool is_capturable();
+  /// A refit takes effect here.
+  void enqueue(Stream stream);
+  void report_deferred_times();
+
+  const LoadedEngine engine;
+  const std::vector<BindingInfo>& infos;
+  std::vector<Binding> bindings;
+  int profile = 0;
+  Event input_consumed = nullptr;
+  std::shared_ptr<Communicator> communicator;
+  ExecutionContext::Profiler profiler;
+  bool emits_profile = true;
+  ExecutionContext::DebugListener debug_listener;
+  std::set<std::string> watched_tensors;
+  bool debug_sync = false;
+
+ private:
+  void follow_refit();
+  void run_exclusively(const std::function<void()>& work);
+  void start_run();
+  void allocate_scratch();
+  void forget_shapes();
+  bool allows(int input, const Sizes& shape) const;
+  void locate(Binding& binding, void* address);
+  Tensor memory_of(int binding, DType dtype, const Sizes& shape) const;
+  Tensor shape_tensor(int input) const;
+
+  void require_ready();
+  void require_scratch();
+  void bind_input(int input);
+  void bind_output(int binding);
+  Tensor output_memory(int binding, DType dtype, const Sizes& shape);
+  void finish_output(int binding);
+  void report(const StepTiming& timing);
+
+  const Allocation allocation_;
+  const Device device_;
+  std::shared_ptr<const Compiled> compiled_;
+  // It outlasts the context, which waits for its last run.
+  Tensor scratch_;
+  std::optional<Context> context_;
+  std::optional<SolvedShapes> solved_;
+  /// Some inputs are read by the host, so that each run is bound anew.
+  bool reads_inputs_on_host_ = false;
+  bool is_bound_ = false;
+  std::atomic<bool> is_running_ = false;
+  Stream stream_ = nullptr;
+};
+
+/// The bytes that so many elements take at an address.
+int64_t packed_bytes(DType dtype, int64_t count);
+
+}  // namespace camshaft::network

@@ -1,0 +1,7 @@
+import pytest
+from network_harness import Net
+
+
+@pytest.fixture
+def net(device):
+    return Net(device)

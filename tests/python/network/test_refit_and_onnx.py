@@ -1,0 +1,164 @@
+import numpy as np
+import pytest
+from network_harness import Net, assert_close, f32, randn, run, upload
+from onnx import TensorProto, helper, numpy_helper, save_model
+
+import camshaft as trt
+
+SHAPES = {"kernel": (16, 8, 3, 3), "bias": (16,), "scale": (16,), "matrix": (1, 1, 4, 5)}
+
+
+def random_weights(seed):
+    return {name: randn(*shape, seed=seed) for name, shape in SHAPES.items()}
+
+
+def convolutional(device, weights, *flags):
+    """Its kernel is packed, and its scale would be folded into the kernel."""
+    net = Net(device)
+    convolution = net.add_convolution_nd(net.input(randn(1, 8, 6, 6)), 16, (3, 3), weights["kernel"], weights["bias"])
+    convolution.name = "conv"
+    scaled = net.add_scale(convolution.get_output(0), trt.ScaleMode.CHANNEL, scale=weights["scale"]).get_output(0)
+    plain = trt.MatrixOperation.NONE
+    net.mark(net.add_matrix_multiply(scaled, plain, net.constant(weights["matrix"]), plain))
+    for name, array in weights.items():
+        net.set_weights_name(array, name)
+    for flag in flags:
+        net.config.set_flag(trt.BuilderFlag[flag])
+    return net
+
+
+@pytest.mark.parametrize("flag", ["REFIT", "REFIT_IDENTICAL"])
+def test_a_refitted_engine_equals_a_fresh_one(device, flag):
+    old, new = random_weights(0) | {"scale": np.ones(16, np.float32)}, random_weights(1)
+    net = convolutional(device, old, flag)
+    engine = net.engine()
+    context, refitter = engine.create_execution_context(), trt.Refitter(engine, net.log)
+    assert_close(run(context, net.feeds)[0], convolutional(device, old).run(), 1e-4)
+    assert sorted(refitter.get_all_weights()) == sorted(SHAPES) and not refitter.get_missing_weights()
+
+    on_device = upload(new["scale"], device)
+    refitter.set_named_weights("scale", trt.Weights(trt.float32, on_device.ptr, 16), trt.TensorLocation.DEVICE)
+    refitter.set_weights("conv", trt.WeightsRole.KERNEL, new["kernel"])
+    refitter.set_named_weights("matrix", new["matrix"])
+    refitter.refit_cuda_engine()
+    new["bias"] = old["bias"]
+    got = run(context, net.feeds)[0]
+    assert_close(got, convolutional(device, new, flag).run(), 0)
+    assert_close(got, convolutional(device, new).run(), 1e-4)
+    assert_close(*trt.Session(engine.serialize(), device).run(net.feeds).values(), got, 0)
+
+
+def test_only_marked_weights_are_refittable_and_new_ones_are_checked(device):
+    net = convolutional(device, random_weights(0))
+    with pytest.raises(trt.Error, match="not built to be refitted"):
+        trt.Refitter(net.engine(), net.log)
+    net.config.set_flag(trt.BuilderFlag.REFIT_INDIVIDUAL)
+    net.mark_weights_refittable("bias")
+    refitter = trt.Refitter(net.engine(), net.log)
+    assert (refitter.get_all(), refitter.get_weights_prototype("bias").size) == ((["conv"], [trt.WeightsRole.BIAS]), 16)
+    for name, array, message in [
+        ("scale", randn(16), "'scale'"),
+        ("bias", randn(15), "16.*15"),
+        ("bias", np.zeros(16, np.float16), "float16"),
+    ]:
+        with pytest.raises(trt.Error, match=message):
+            refitter.set_named_weights(name, array)
+
+
+def test_a_stripped_engine_gets_its_weights_after_loading(device):
+    weights = random_weights(0)
+    net, whole = convolutional(device, weights, "STRIP_PLAN"), convolutional(device, weights, "REFIT")
+    assert weights["kernel"].tobytes()[:4] not in net.plan() and len(net.plan()) < len(whole.plan())
+    engine = net.engine()
+    context, refitter = engine.create_execution_context(), trt.Refitter(engine, net.log)
+    assert engine.get_engine_stat(trt.EngineStat.STRIPPED_WEIGHTS_SIZE) == sum(
+        array.nbytes for array in weights.values()
+    )
+    for name, array in weights.items():
+        with pytest.raises(trt.Error, match="refit"):
+            run(context, net.feeds)
+        with pytest.raises(trt.Error, match=f"'{name}'"):
+            refitter.refit_cuda_engine()
+        refitter.set_named_weights(name, array)
+    refitter.refit_cuda_engine()
+    assert_close(run(context, net.feeds)[0], whole.run(), 0)
+    with pytest.raises(trt.Error, match="refit"):
+        trt.Session(net.plan(), device).run(net.feeds)
+
+
+def onnx_model(matrix, activation="Relu", columns=4):
+    def branch(op):
+        return helper.make_graph(
+            [helper.make_node(op, ["active"], [op])], op, [], [helper.make_empty_tensor_value_info(op)]
+        )
+
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["product"], "project"),
+        helper.make_node(activation, ["product"], ["active"], "activate"),
+        helper.make_node("If", ["negates"], ["signed"], then_branch=branch("Neg"), else_branch=branch("Identity")),
+        helper.make_node("Reshape", ["signed", "flat"], ["y"]),
+    ]
+    inputs = [
+        helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", columns]),
+        helper.make_tensor_value_info("negates", TensorProto.BOOL, []),
+    ]
+    weights = [numpy_helper.from_array(matrix, "w"), numpy_helper.from_array(np.array([-1]), "flat")]
+    graph = helper.make_graph(nodes, "model", inputs, [helper.make_empty_tensor_value_info("y")], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+
+
+@pytest.fixture
+def parser(net):
+    net.feeds = {"x": randn(2, 4), "negates": np.array(True)}
+    net.profile.set_shape("x", (1, 4), (2, 4), (8, 4))
+    return trt.OnnxParser(net.network, net.log)
+
+
+def test_a_parsed_model_can_be_edited(net, parser, tmp_path):
+    matrix = randn(4, 3)
+    save_model(onnx_model(matrix), tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+    assert parser.parse_from_file(tmp_path / "model.onnx")
+    assert (net.get_input(0).shape, net.get_input(0).get_dimension_name(0)) == ((-1, 4), "batch")
+    layers = {layer.name: layer for layer in net.network}
+    product = layers["project"].get_output(0)
+    assert (layers["project"].op_type, product.name, product.shape) == ("MatMul", "product", (-1, 3))
+    layers["activate"].set_input(
+        0, net.add_elementwise(product, net.constant(f32([[1]])), trt.ElementWiseOperation.SUM).get_output(0)
+    )
+    y, inner = net.run(product)
+    assert_close(inner, net.feeds["x"] @ matrix)
+    assert_close(y, -np.maximum(inner + 1, 0).ravel())
+
+
+def test_weights_can_come_separately_and_from_a_later_model(net, parser):
+    first, second = randn(4, 3), randn(4, 3, seed=1)
+    assert parser.load_model_proto(onnx_model(0 * first).SerializeToString())
+    assert parser.load_initializer("w", first.tobytes()) and parser.parse_model_proto()
+    net.config.set_flag(trt.BuilderFlag.REFIT)
+    context = net.engine().create_execution_context()
+    assert_close(run(context, net.feeds)[0], -np.maximum(net.feeds["x"] @ first, 0).ravel())
+    refitter = trt.Refitter(context.engine, net.log)
+    assert trt.OnnxParserRefitter(refitter, net.log).refit_from_bytes(onnx_model(second).SerializeToString())
+    refitter.refit_cuda_engine()
+    assert_close(run(context, net.feeds)[0], -np.maximum(net.feeds["x"] @ second, 0).ravel())
+
+
+@pytest.mark.parametrize(
+    ("model", "code", "node"),
+    [
+        (onnx_model(randn(4, 3), "Nonsense").SerializeToString(), "UNSUPPORTED_NODE", (1, "activate", "Nonsense")),
+        (onnx_model(randn(4, 3), columns=5).SerializeToString(), "INVALID_NODE", (0, "project", "MatMul")),
+        (b"\x08\x07junk", "MODEL_DESERIALIZE_FAILED", (-1, "", "")),
+    ],
+    ids=["operator", "shape", "bytes"],
+)
+def test_a_failed_parse_lists_its_errors_and_adds_nothing(net, parser, model, code, node):
+    assert not parser.parse(model)
+    error = parser.get_error(0)
+    assert (parser.num_errors, error.code().name, (error.node(), error.node_name(), error.node_operator())) == (
+        1,
+        code,
+        node,
+    )
+    assert (net.num_layers, net.num_inputs) == (0, 0)
+    assert parser.supports_operator("Relu") and not parser.supports_operator("Nonsense")
