@@ -18,9 +18,13 @@
 
 namespace camshaft {
 
+class Communicator;
 class Context;
 class Execution;
 struct Program;
+
+/// A cudaEvent_t on a GPU, and a std::atomic<bool>* on the CPU.
+using Event = void*;
 
 /// One kernel, host operation or control-flow step of an engine.
 struct StepInfo {
@@ -125,6 +129,11 @@ class Context {
   using Profiler = std::function<void(const StepTiming&)>;
   using DebugListener = std::function<void(const std::string& name, const Tensor& value)>;
 
+  /// What a run does when it needs more scratch memory than it was given.
+  enum class Shortfall : uint8_t { kFail, kAllocate };
+  /// When a profiler hears of the steps. Only kDeferred lets `enqueue` return without waiting.
+  enum class Timing : uint8_t { kDuringRun, kAfterEachStep, kDeferred };
+
   explicit Context(const Engine& engine);
   Context(Context&&) noexcept;
   Context& operator=(Context&&) noexcept;
@@ -152,11 +161,16 @@ class Context {
   /// Working memory that the next run needs, as far as the inputs' shapes tell.
   size_t scratch_bytes() const;
   /// Runs use this memory on the engine's device, not their own. Nothing persists in it. An empty Tensor unbinds.
-  void set_scratch(Tensor memory);
+  void set_scratch(Tensor memory, Shortfall shortfall = Shortfall::kFail);
+  /// Whether an address is the engine's device's or the host's.
+  Device locate(const void* address) const;
 
   MemoryStatistics memory_statistics() const;
 
-  void set_profiler(Profiler profiler);
+  void set_profiler(Profiler profiler, Timing timing = Timing::kDuringRun);
+  /// Waits for the last run under Timing::kDeferred, and tells the profiler of its steps.
+  void report_deferred_times();
+  void set_communicator(std::shared_ptr<Communicator> communicator);
   void set_debug_listener(DebugListener listener);
   void set_cancellation(std::optional<CancellationToken> token);
 
@@ -165,6 +179,8 @@ class Context {
   /// Starts a run on `stream`. Outputs are ready, and errors are reported, after `synchronize`.
   void enqueue(Stream stream);
   void synchronize();
+  /// Signals `event` once the work enqueued so far is done.
+  void signal(Event event);
   /// Runs `repeats` times and gives each run's seconds, measured on the device.
   std::vector<double> time_runs(int repeats);
 
@@ -181,5 +197,10 @@ class Context {
 
 /// A copy of `tensor` on `device`.
 Tensor copy_to(const Tensor& tensor, Device device);
+/// Uninitialized bytes on `device`.
+Tensor allocate_buffer(Device device, size_t bytes);
+/// Copies between two tensors of equal size on any devices, after the work on `stream`, and waits.
+void copy_buffer(const Tensor& target, const Tensor& source, Stream stream = nullptr);
+void synchronize(Device device, Stream stream = nullptr);
 
 }  // namespace camshaft

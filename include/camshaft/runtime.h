@@ -20,15 +20,6 @@ class ContextState;
 class EngineState;
 }  // namespace network
 
-/// A cudaEvent_t on a GPU, and a std::atomic<bool>* on the CPU.
-using Event = void*;
-
-/// Uninitialized bytes on `device`.
-Tensor allocate_buffer(Device device, size_t bytes);
-/// Copies between two tensors of equal size on any devices, after the work on `stream`, and waits.
-void copy_buffer(const Tensor& target, const Tensor& source, Stream stream = nullptr);
-void synchronize(Device device, Stream stream = nullptr);
-
 /// An input or output of an engine.
 struct BindingInfo {
   std::string name;

@@ -80,6 +80,14 @@ class Queue {
   virtual void synchronize() = 0;
   /// Calls `enqueue(i)` for i below `count`, waits, and gives the seconds that the device spent on each.
   virtual std::vector<double> time(int count, const std::function<void(int)>& enqueue) = 0;
+  /// Notes, under a number, the time at which the device gets here. It does not wait.
+  virtual void mark_time(size_t mark) = 0;
+  /// Waits for the later of two marks.
+  virtual double seconds_between(size_t earlier, size_t later) = 0;
+  /// Signals an Event (camshaft/engine.h) when the device gets here.
+  virtual void signal(void* event) = 0;
+  /// The device whose memory holds an address.
+  virtual Device locate(const void* address) const = 0;
 };
 
 /// What a back end keeps in an engine file, by key: binaries and tuning choices. It may ignore any of it.

@@ -4,6 +4,7 @@
 #include "ir/host_operation.h"
 #include "passes/constant_folding.h"
 #include "passes/quantized_products.h"
+#include "passes/partition.h"
 #include "passes/rewrite.h"
 #include "passes/simplify.h"
 #include "reference/evaluator.h"
@@ -55,10 +56,10 @@ Engine compile_for_target(std::shared_ptr<Program> program, bool folds) {
   if (folds) fold_constants(module, FoldingStage::kTarget, constant_evaluator(program->options));
   build_tasks(*program);
   for (auto& [key, value] : program->backend->finish()) program->target_cache.insert_or_assign(key, std::move(value));
-  // Kernels have their own copies by now.
+  // Kernels have their own copies by now. Small constants may yet be needed to work out shapes.
   for (const Node* node : module.main.nodes) {
     for_each_use(*node, [](Value used) {
-      if (used.is(Op::kConstant)) used.node().attributes = {};
+      if (used.is(Op::kConstant) && !is_small(used)) used.node().attributes = {};
     });
   }
   return Engine(std::move(program));

@@ -66,7 +66,7 @@ class ProgramBuilder {
     for (size_t i = 0; i < module_.main.results.size(); ++i) program_.outputs.push_back(describe_output(module_, i));
     std::vector<Part> parts = partition(module_.main);
     std::erase_if(parts, [&](const Part& part) { return take_entry_check(part.node); });
-    if (parts.size() == 1 && parts[0].node == nullptr) add_aliases(parts[0].segment);
+    add_aliases(parts);
     program_.main = build_block(module_.main, parts, 0);
   }
 
@@ -77,9 +77,13 @@ class ProgramBuilder {
     return true;
   }
 
-  void add_aliases(SegmentSpec& spec) {
-    spec.aliases = find_aliases(module_);
-    for (const Alias& alias : spec.aliases) {
+  void add_aliases(std::vector<Part>& parts) {
+    for (const Alias& alias : find_aliases(module_)) {
+      const auto home = std::ranges::find_if(
+          parts, [&](const Part& part) { return std::ranges::count(part.segment.outputs, alias.output) > 0; });
+      // Only the segment that appends to a growing cache knows to address it by its capacity.
+      if (home == parts.end() || (alias.axis && parts.size() > 1)) continue;
+      home->segment.aliases.push_back(alias);
       program_.aliases.push_back(
           {.input = slot_of(alias.input), .output = *engine_output(alias.output), .growing_axis = alias.axis});
       if (alias.axis)

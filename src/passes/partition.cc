@@ -12,11 +12,6 @@ namespace {
 
 constexpr int64_t kMaxHostElements = 64;
 
-bool is_small(Value value) {
-  const std::optional<Sizes> sizes = constant_sizes(value.shape());
-  return value.type().is_tensor() && sizes && element_count(*sizes) <= kMaxHostElements;
-}
-
 /// Kernels take neither strings nor complex numbers.
 bool needs_runtime(const Node& node) {
   if (node.op >= Op::kCheck && node.op != Op::kComposite) return true;
@@ -125,6 +120,11 @@ class Partitioner {
 };
 
 }  // namespace
+
+bool is_small(Value value) {
+  const std::optional<Sizes> sizes = constant_sizes(value.shape());
+  return value.type().is_tensor() && sizes && element_count(*sizes) <= kMaxHostElements;
+}
 
 std::vector<Part> partition(const Graph& graph) { return Partitioner().run(graph); }
 

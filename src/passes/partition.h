@@ -17,4 +17,7 @@ std::vector<Part> partition(const Graph& graph);
 /// The outputs of a program of one segment that can be updated in place. It adds symbols for their capacities.
 std::vector<Alias> find_aliases(Module& module);
 
+/// Whether a value has a fixed shape, and so few elements that the host may compute it.
+bool is_small(Value value);
+
 }  // namespace camshaft

@@ -209,16 +209,16 @@ Sizes Execution::output_shape(int output) const {
 size_t Execution::scratch_bytes() const {
   std::vector<int64_t> symbols(symbols_.size());
   bind_symbols(symbols, /*needs_all=*/false);
+  return scratch_bytes(program_, symbols);
+}
+
+size_t Execution::scratch_bytes(const Program& program, std::span<const int64_t> symbols) {
   int64_t most = 0;
-  const std::function<void(const Block&)> visit = [&](const Block& block) {
-    for (const Task& task : block.tasks) {
-      std::ranges::for_each(task.regions, visit);
-      SegmentState state;
-      if (task.segment) plan(*task.segment, symbols, state);
-      most = std::max(most, state.arena_bytes);
-    }
-  };
-  visit(program_.main);
+  for_each_task(program.main, [&](const Task& task) {
+    SegmentState state;
+    if (task.segment) plan(*task.segment, symbols, state);
+    most = std::max(most, state.arena_bytes);
+  });
   return most;
 }
 
@@ -233,6 +233,8 @@ MemoryStatistics Execution::memory_statistics() const {
 
 void Execution::enqueue() {
   has_results_ = false;
+  deferred_.clear();
+  next_mark_ = 0;
   if (have_shapes_changed_) {
     bind_symbols(symbols_, /*needs_all=*/true);
     for (const Node* check : program_.entry_checks) run_check(*check, symbols_);

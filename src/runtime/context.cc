@@ -25,13 +25,24 @@ Sizes Context::output_shape(int output) const { return execution_->output_shape(
 size_t Context::scratch_bytes() const { return execution_->scratch_bytes(); }
 MemoryStatistics Context::memory_statistics() const { return execution_->memory_statistics(); }
 
-void Context::set_scratch(Tensor memory) {
+void Context::set_scratch(Tensor memory, Shortfall shortfall) {
   if (reinterpret_cast<uintptr_t>(memory.data()) % kAlignment != 0)
     reject("scratch memory must be aligned to {} bytes", kAlignment);
   execution_->scratch = std::move(memory);
+  execution_->shortfall = shortfall;
 }
 
-void Context::set_profiler(Profiler profiler) { execution_->profiler = std::move(profiler); }
+Device Context::locate(const void* address) const { return execution_->queue->locate(address); }
+
+void Context::set_profiler(Profiler profiler, Timing timing) {
+  execution_->profiler = std::move(profiler);
+  execution_->timing = timing;
+}
+
+void Context::report_deferred_times() { execution_->report_deferred_times(); }
+void Context::set_communicator(std::shared_ptr<Communicator> communicator) {
+  execution_->ranks = std::move(communicator);
+}
 void Context::set_debug_listener(DebugListener listener) { execution_->debug_listener = std::move(listener); }
 void Context::set_cancellation(std::optional<CancellationToken> token) { execution_->cancellation = std::move(token); }
 
@@ -53,6 +64,7 @@ void Context::enqueue(Stream stream) {
 }
 
 void Context::synchronize() { execution_->synchronize(); }
+void Context::signal(Event event) { execution_->queue->signal(event); }
 
 std::vector<double> Context::time_runs(int repeats) {
   execution_->queue->use_stream(std::nullopt);

@@ -107,6 +107,13 @@ Header verified_header(const Blob& blob, ThreadPool& pool) {
 
 bool is_engine_file(Bytes bytes) { return as_text(bytes).starts_with(kMagic); }
 
+uint32_t engine_format_version(Bytes bytes) {
+  if (!is_engine_file(bytes)) return 0;
+  Header header;
+  std::memcpy(&header, bytes.data(), std::min(sizeof(header), bytes.size()));
+  return header.version;
+}
+
 EngineFile read_engine_file(const std::shared_ptr<const Blob>& blob, ThreadPool& pool) {
   const Header header = verified_header(*blob, pool);
   EngineFile file;

@@ -16,6 +16,8 @@ struct EngineFile {
 };
 
 bool is_engine_file(Bytes bytes);
+/// From the start of the header. 0 if the bytes are not an engine's.
+uint32_t engine_format_version(Bytes bytes);
 /// Checks every byte first. The weights point into `blob`.
 EngineFile read_engine_file(const std::shared_ptr<const Blob>& blob, ThreadPool& pool);
 void write_engine_file(const Program& program, const ByteSink& sink);

@@ -22,21 +22,27 @@ class Execution : public HostEnvironment {
   void select_profile(int profile);
   Sizes output_shape(int output) const;
   size_t scratch_bytes() const;
+  static size_t scratch_bytes(const Program& program, std::span<const int64_t> symbols);
   MemoryStatistics memory_statistics() const;
 
   void enqueue();
   void synchronize();
+  void report_deferred_times();
   const Datum& output(int output) const;
   Datum take_output(int output, bool to_host);
 
   ResourceStore& resources() override { return *program_.module->resources; }
   int64_t size(const Dim& dim) const override { return evaluate(dim, symbols_); }
   void observe(const std::string& name, const Tensor& value) override;
+  Communicator* communicator() override { return ranks.get(); }
 
   const Engine engine;
   const std::unique_ptr<Queue> queue;
   Tensor scratch;
+  Context::Shortfall shortfall = Context::Shortfall::kFail;
   Context::Profiler profiler;
+  Context::Timing timing = Context::Timing::kDuringRun;
+  std::shared_ptr<Communicator> ranks;
   Context::DebugListener debug_listener;
   std::optional<CancellationToken> cancellation;
 
@@ -54,6 +60,12 @@ class Execution : public HostEnvironment {
     /// The result, unless it is still in its slot.
     Datum copy;
     bool is_in_slot = false;
+  };
+
+  struct DeferredTiming {
+    StepTiming step;
+    /// The queue's marks around a kernel are this one and the next. A host step has its seconds already.
+    std::optional<size_t> mark;
   };
 
   struct SegmentState {
@@ -98,6 +110,7 @@ class Execution : public HostEnvironment {
   void* output_address(const Segment::Output& output, const SegmentState& state);
   static const std::vector<const Kernel*>& kernels_to_run(const Segment& segment, SegmentState& state);
   void profile(const Segment& segment, const std::vector<const Kernel*>& kernels, const Frame& frame);
+  StepTiming describe_kernel(const Segment& segment, size_t position) const;
 
   /// The tensor in a slot, copied over if it is on the other side.
   const Tensor& on_side(int slot, Device device);
@@ -116,6 +129,8 @@ class Execution : public HostEnvironment {
   std::vector<std::optional<Tensor>> allocated_;
   std::vector<int64_t> symbols_;
   std::vector<SegmentState> segments_;
+  std::vector<DeferredTiming> deferred_;
+  size_t next_mark_ = 0;
   std::shared_ptr<void> arena_;
   int64_t arena_bytes_ = 0;
   /// All but `current_bytes`, which is the above.

@@ -62,6 +62,12 @@ struct Block {
   std::vector<bool> owns_result;
 };
 
+/// In program order, each before the tasks in its regions.
+void for_each_task(const Block& block, const std::function<void(const Task&)>& visit);
+
+/// It only shows a tensor to a debug listener.
+inline bool is_observation(const Node& node) { return node.op == Op::kHost && node.name == "observe"; }
+
 struct Program {
   Options options;
   PortableProgram portable;

@@ -17,8 +17,9 @@ void Execution::plan(const Segment& segment, std::span<const int64_t> symbols, S
 void* Execution::arena_of(int64_t bytes) {
   if (scratch) {
     if (scratch.device() == device_ && static_cast<size_t>(bytes) <= scratch.bytes()) return scratch.data();
-    reject("scratch memory: expected {} bytes on {}, got {} on {}", bytes, to_string(device_), scratch.bytes(),
-           to_string(scratch.device()));
+    if (shortfall == Context::Shortfall::kFail)
+      reject("scratch memory: expected {} bytes on {}, got {} on {}", bytes, to_string(device_), scratch.bytes(),
+             to_string(scratch.device()));
   }
   if (bytes > arena_bytes_) {
     // Sizes that have grown once tend to grow again.
@@ -98,21 +99,42 @@ void Execution::run(const Segment& segment) {
   }
 }
 
+StepTiming Execution::describe_kernel(const Segment& segment, size_t position) const {
+  const Kernel& kernel = *segment.all_kernels[position];
+  StepTiming step{.step = &segment.steps[position],
+                  .operations = static_cast<double>(size(kernel.operations)),
+                  .bytes = static_cast<double>(size(segment.traffic[position]))};
+  for (const Shape& shape : kernel.output_shapes) step.output_shapes.push_back(evaluate(shape, symbols_));
+  return step;
+}
+
 void Execution::profile(const Segment& segment, const std::vector<const Kernel*>& kernels, const Frame& frame) {
-  const std::vector<double> seconds = queue->time(static_cast<int>(kernels.size()), [&](int i) {
+  const auto launch = [&](size_t i) {
     check_cancellation();
     kernels[i]->run(frame);
-  });
+  };
+  std::vector<double> seconds;
+  if (timing == Context::Timing::kDuringRun) seconds = queue->time(static_cast<int>(kernels.size()), launch);
+  if (timing == Context::Timing::kDeferred) queue->mark_time(next_mark_++);
   size_t position = 0;
   for (size_t i = 0; i < kernels.size(); ++i) {
-    const Kernel& kernel = *kernels[i];
-    while (segment.all_kernels[position] != &kernel) ++position;
-    StepTiming timing{.step = &segment.steps[position],
-                      .seconds = seconds[i],
-                      .operations = static_cast<double>(size(kernel.operations)),
-                      .bytes = static_cast<double>(size(segment.traffic[position]))};
-    for (const Shape& shape : kernel.output_shapes) timing.output_shapes.push_back(evaluate(shape, symbols_));
-    profiler(timing);
+    while (segment.all_kernels[position] != kernels[i]) ++position;
+    StepTiming step = describe_kernel(segment, position);
+    if (timing == Context::Timing::kDeferred) {
+      launch(i);
+      deferred_.push_back({std::move(step), next_mark_ - 1});
+      queue->mark_time(next_mark_++);
+      continue;
+    }
+    step.seconds = seconds.empty() ? queue->time(1, [&](int /*only*/) { launch(i); })[0] : seconds[i];
+    profiler(step);
+  }
+}
+
+void Execution::report_deferred_times() {
+  for (auto [step, mark] : deferred_) {
+    if (mark) step.seconds = queue->seconds_between(*mark, *mark + 1);
+    if (profiler) profiler(step);
   }
 }
 

@@ -87,6 +87,7 @@ std::vector<Datum> Execution::run_region(const Block& block) {
 void Execution::run(const Task& task) {
   const Node& node = *task.node;
   const auto first_on_host = [&]() -> const Tensor& { return on_side(slot_of(node.inputs[0]), Device::cpu()); };
+  if (!debug_listener && is_observation(node)) return;
   if (node.op == Op::kCheck) return run_check(node, symbols_);
   if (node.op == Op::kReadSizes) return read_sizes(node, first_on_host(), symbols_);
   if (node.op == Op::kLoop) return run_loop(task);
@@ -103,11 +104,11 @@ void Execution::run(const Task& task) {
     rethrow_at(node.origin, error);
   }
   if (!profiler) return;
-  StepTiming timing{.step = &task.step,
-                    .seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()};
-  for (const Value result : node.results())
-    timing.output_shapes.push_back(slots_[slot_of(result)].value.tensor.shape());
-  profiler(timing);
+  StepTiming step{.step = &task.step,
+                  .seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()};
+  for (const Value result : node.results()) step.output_shapes.push_back(slots_[slot_of(result)].value.tensor.shape());
+  if (timing == Context::Timing::kDeferred) deferred_.push_back({std::move(step)});
+  else profiler(step);
 }
 
 void Execution::run_primitive(const Node& node) {

@@ -1,6 +1,6 @@
 #include "backend/cpu/queue.h"
 
-#include <chrono>
+#include <atomic>
 #include <cstring>
 
 namespace camshaft::cpu {
@@ -25,6 +25,21 @@ std::vector<double> CpuQueue::time(int count, const std::function<void(int)>& en
     seconds[i] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
   return seconds;
+}
+
+void CpuQueue::mark_time(size_t mark) {
+  if (mark >= marks_.size()) marks_.resize(mark + 1);
+  marks_[mark] = std::chrono::steady_clock::now();
+}
+
+double CpuQueue::seconds_between(size_t earlier, size_t later) {
+  return std::chrono::duration<double>(marks_.at(later) - marks_.at(earlier)).count();
+}
+
+void CpuQueue::signal(void* event) {
+  auto& flag = *static_cast<std::atomic<bool>*>(event);
+  flag = true;
+  flag.notify_all();
 }
 
 void CpuQueue::grow_scratch(size_t bytes_per_thread) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <memory>
 
@@ -37,6 +38,10 @@ class CpuQueue final : public Queue {
   void launch(const Launch& launch) override;
   void synchronize() override {}
   std::vector<double> time(int count, const std::function<void(int)>& enqueue) override;
+  void mark_time(size_t mark) override;
+  double seconds_between(size_t earlier, size_t later) override;
+  void signal(void* event) override;
+  Device locate(const void* /*address*/) const override { return Device::cpu(); }
 
  private:
   void grow_scratch(size_t bytes_per_thread);
@@ -44,6 +49,7 @@ class CpuQueue final : public Queue {
   std::shared_ptr<ThreadPool> pool_;
   std::shared_ptr<void> scratch_memory_;
   Scratch scratch_;
+  std::vector<std::chrono::steady_clock::time_point> marks_;
 };
 
 inline CpuQueue& queue_of(const Frame& frame) { return static_cast<CpuQueue&>(*frame.queue); }

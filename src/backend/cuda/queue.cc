@@ -241,4 +241,35 @@ std::vector<double> CudaQueue::time(int count, const std::function<void(int)>& e
   return seconds;
 }
 
+void CudaQueue::mark_time(size_t mark) {
+  const DeviceScope scope(device_);
+  while (mark >= marks_.size()) marks_.push_back(create_event(cudaEventDefault));
+  signal(marks_[mark].get());
+}
+
+double CudaQueue::seconds_between(size_t earlier, size_t later) {
+  const DeviceScope scope(device_);
+  if (is_capturing(stream_)) fail(Code::kFailedPrecondition, "cannot read times while the stream is being captured");
+  float milliseconds = 0;
+  check(cudaEventSynchronize(marks_.at(later).get()), "time a run");
+  check(cudaEventElapsedTime(&milliseconds, marks_.at(earlier).get(), marks_[later].get()), "time a run");
+  return milliseconds * 1e-3;
+}
+
+void CudaQueue::signal(void* event) {
+  const DeviceScope scope(device_);
+  // Only an external record is repeated, for the host to see, when a captured graph is launched.
+  const unsigned flags = is_capturing(stream_) ? cudaEventRecordExternal : cudaEventRecordDefault;
+  check(cudaEventRecordWithFlags(static_cast<cudaEvent_t>(event), stream_, flags), "record an event");
+  mark_progress();
+}
+
+Device CudaQueue::locate(const void* address) const {
+  const DeviceScope scope(device_);
+  cudaPointerAttributes attributes;
+  check(cudaPointerGetAttributes(&attributes, address), "look up an address");
+  if (attributes.type == cudaMemoryTypeManaged) return Device::cuda(device_);
+  return attributes.type == cudaMemoryTypeDevice ? Device::cuda(attributes.device) : Device::cpu();
+}
+
 }  // namespace camshaft::cuda

@@ -45,6 +45,10 @@ class CudaQueue final : public Queue {
   void launch(const Launch& launch) override;
   void synchronize() override;
   std::vector<double> time(int count, const std::function<void(int)>& enqueue) override;
+  void mark_time(size_t mark) override;
+  double seconds_between(size_t earlier, size_t later) override;
+  void signal(void* event) override;
+  Device locate(const void* address) const override;
 
   // For kernels.
   cudaStream_t launch_stream() const { return launch_stream_; }
@@ -77,6 +81,7 @@ class CudaQueue final : public Queue {
   std::shared_ptr<void> counters_;
   std::shared_ptr<void> fault_record_;
   Staging staging_;
+  std::vector<OwnedEvent> marks_;
   /// The most recently used comes first.
   std::list<CachedGraph> graphs_;
   std::map<Fingerprint, std::list<CachedGraph>::iterator> graph_positions_;
