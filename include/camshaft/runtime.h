@@ -132,7 +132,7 @@ struct OutputAllocator {
 class ExecutionContext {
  public:
   using Profiler = std::function<void(const std::string& layer, double milliseconds)>;
-  /// The value is on the host, and valid during the call.
+  /// The value is ready, on the host or on the engine's device, and valid during the call.
   using DebugListener = std::function<void(const std::string& name, const Tensor& value, Stream stream)>;
 
   ExecutionContext(const LoadedEngine& engine, Allocation allocation);

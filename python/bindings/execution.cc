@@ -14,7 +14,7 @@ namespace {
 
 using namespace nb::literals;
 using Address = uintptr_t;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using Released = nb::call_guard<WithoutGil>;
 
 void* pointer(Address address) { return reinterpret_cast<void*>(address); }
 Address address_of(const void* memory) { return reinterpret_cast<Address>(memory); }
@@ -25,7 +25,7 @@ template <class Make>
 nb::bytes bytes_from(Make make) {
   std::vector<std::byte> bytes;
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     bytes = make();
   }
   return nb::bytes(bytes.data(), bytes.size());
@@ -85,7 +85,7 @@ nb::bytes build(const Network& network, const nb::dict& settings, nb::handle log
 
 LoadedEngine deserialize(const nb::bytes& bytes, const std::string& device, int threads, nb::handle logger) {
   const Runtime runtime(to_logger(logger), {.device = Device::parse(device), .threads = threads});
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   return runtime.deserialize(bytes_of(bytes));
 }
 
@@ -134,7 +134,7 @@ void bind_engine(nb::module_& module) {
           [](const LoadedEngine& engine, uint8_t allocation) {
             return engine.create_context(static_cast<Allocation>(allocation));
           },
-          WithoutGil());
+          Released());
 
   module.def("build", build, "network"_a, "settings"_a, "logger"_a.none());
   module.def("check",
@@ -171,7 +171,8 @@ void set_profiler(ExecutionContext& context, nb::handle report) {
 void set_debug_listener(ExecutionContext& context, nb::handle listen) {
   context.set_debug_listener(to_callback<ExecutionContext::DebugListener>(
       listen, [](nb::handle call, const std::string& name, const Tensor& value, Stream stream) {
-        call(address_of(value.data()), type_name(value.dtype()), value.shape(), name, address_of(stream));
+        call(address_of(value.data()), type_name(value.dtype()), value.shape(), name, address_of(stream),
+             value.device().is_cpu());
       }));
 }
 
@@ -201,14 +202,14 @@ void bind_context(nb::module_& module) {
           [](Self& self, Address memory, std::optional<size_t> bytes) { self.set_scratch(pointer(memory), bytes); },
           "memory"_a, "size"_a.none())
       .def(
-          "enqueue", [](Self& self, Address stream) { self.enqueue(pointer(stream)); }, WithoutGil())
-      .def("synchronize", &Self::synchronize, WithoutGil())
+          "enqueue", [](Self& self, Address stream) { self.enqueue(pointer(stream)); }, Released())
+      .def("synchronize", &Self::synchronize, Released())
       .def("is_capturable", &Self::is_capturable)
       .def("set_input_consumed_event", [](Self& self, Address event) { self.set_input_consumed_event(pointer(event)); })
       .def("set_communicator", &Self::set_communicator, "communicator"_a.none())
       .def("set_profiler", set_profiler, "report"_a.none())
       .def("set_enqueue_emits_profile", &Self::set_enqueue_emits_profile)
-      .def("report_to_profiler", &Self::report_to_profiler, WithoutGil())
+      .def("report_to_profiler", &Self::report_to_profiler, Released())
       .def("layers", [](const Self& self) { return describe_layers(self.layers()); })
       .def("set_debug_listener", set_debug_listener, "listen"_a.none())
       .def("set_debug_state", &Self::set_debug_state)
@@ -232,7 +233,7 @@ void bind_refitter(nb::module_& module) {
       .def("unset", &Refitter::unset)
       .def("set_from",
            [](Refitter& self, const OnnxParser& parser) { self.set_matching(parser.model().graph.weights); })
-      .def("refit", &Refitter::refit, WithoutGil());
+      .def("refit", &Refitter::refit, Released());
 }
 
 void copy_bytes(Address target, const std::string& target_device, Address source, const std::string& source_device,
@@ -250,11 +251,11 @@ void bind_devices(nb::module_& module) {
       .def("__init__", [](Memory* self, const std::string& device,
                           size_t bytes) { new (self) Memory{allocate_buffer(Device::parse(device), bytes)}; })
       .def_prop_ro("address", [](const Memory& self) { return address_of(self.bytes.data()); });
-  module.def("copy", copy_bytes, WithoutGil());
+  module.def("copy", copy_bytes, Released());
   module.def(
       "synchronize",
       [](const std::string& device, Address stream) { synchronize(Device::parse(device), pointer(stream)); },
-      WithoutGil());
+      Released());
 
   nb::class_<Communicator>(module, "Communicator", "One rank's link to the others.")
       .def_prop_ro("rank", &Communicator::rank)

@@ -2,6 +2,7 @@
 
 from camshaft._core import execution as _execution
 from camshaft.network.buffers import DeviceBuffer as DeviceBuffer
+from camshaft.network.buffers import copy_to_host as copy_to_host
 from camshaft.network.buffers import synchronize as synchronize
 from camshaft.network.builder import Builder as Builder
 from camshaft.network.builder import IBuilderConfig as IBuilderConfig

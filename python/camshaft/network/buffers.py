@@ -26,22 +26,29 @@ class DeviceBuffer:
 
     def copy_from_host(self, array: Any, stream: Any = 0) -> None:
         source = np.asarray(array, order="C")
-        _native.copy(self.ptr, self.device, address_of(source), "cpu", self._size_of(source), address_of(stream))
+        self._require_room(source)
+        _native.copy(self.ptr, self.device, address_of(source), "cpu", source.nbytes, address_of(stream))
 
     def copy_to_host(self, array: NDArray[Any], stream: Any = 0) -> NDArray[Any]:
         """Fills `array`, and returns it."""
-        if not array.flags.writeable:
-            raise Error(Code.InvalidArgument, "the array to copy to is read-only")
-        _native.copy(address_of(array), "cpu", self.ptr, self.device, self._size_of(array), address_of(stream))
-        return array
+        self._require_room(array)
+        return copy_to_host(array, self.ptr, stream, self.device)
 
-    def _size_of(self, array: NDArray[Any]) -> int:
+    def _require_room(self, array: NDArray[Any]) -> None:
         if array.nbytes > self.nbytes or array.dtype.hasobject:
             raise Error(
                 Code.InvalidArgument,
                 f"expected up to {self.nbytes} bytes of numbers, got {array.nbytes} of {array.dtype}",
             )
-        return array.nbytes
+
+
+def copy_to_host(array: NDArray[Any], address: Any, stream: Any = 0, device: str | None = None) -> NDArray[Any]:
+    """Fills `array` from an address on a device, such as a debug listener gets, and returns it."""
+    if not array.flags.writeable or array.dtype.hasobject:
+        raise Error(Code.InvalidArgument, "expected a writable array of numbers to copy to")
+    source = address_of(address), device or _native.preferred_device()
+    _native.copy(address_of(array), "cpu", *source, array.nbytes, address_of(stream))
+    return array
 
 
 def synchronize(stream: Any = 0, device: str | None = None) -> None:

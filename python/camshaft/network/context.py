@@ -30,7 +30,7 @@ class IDebugListener:
     def process_debug_tensor(
         self, addr: int, location: TensorLocation, type: DataType, shape: Dims, name: str, stream: int
     ) -> bool | None:
-        """The data is on the host, and valid during the call. False fails the run."""
+        """The data is ready, and valid during the call. False fails the run."""
         raise NotImplementedError
 
 
@@ -227,8 +227,8 @@ class IExecutionContext(Reporter):
         self._handle.debug_sync = bool(is_on)
 
     def set_debug_listener(self, listener: IDebugListener | None) -> bool:
-        def listen(address: int, dtype: str, shape: list[int], name: str, stream: int) -> None:
-            arguments = (address, TensorLocation.HOST, type_named(dtype), Dims(shape), name, stream)
+        def listen(address: int, dtype: str, shape: list[int], name: str, stream: int, is_on_host: bool) -> None:
+            arguments = (address, TensorLocation(is_on_host), type_named(dtype), Dims(shape), name, stream)
             if listener is not None and listener.process_debug_tensor(*arguments) is False:
                 raise Error(Code.Aborted, f"the debug listener failed on tensor {name!r}")
 

@@ -7,11 +7,11 @@ import numpy as np
 from camshaft._core import execution as _native
 from camshaft._core import network as _network
 from camshaft._errors import Code, Error
-from camshaft.network.buffers import synchronize
+from camshaft.network.buffers import copy_to_host, synchronize
 from camshaft.network.diagnostics import ILogger, Reporter
 from camshaft.network.engine import ICudaEngine
 from camshaft.network.enums import TensorLocation, WeightsRole
-from camshaft.network.values import Weights, address_of, as_weights, type_name, type_named
+from camshaft.network.values import Weights, as_weights, type_name, type_named
 
 
 class _Use(NamedTuple):
@@ -65,8 +65,7 @@ class Refitter(Reporter):
         return True
 
     def _fetch(self, weights: Weights) -> Any:
-        packed = np.empty(weights.nbytes, np.uint8)
-        _native.copy(address_of(packed), "cpu", weights._address, self._device, weights.nbytes, 0)
+        packed = copy_to_host(np.empty(weights.nbytes, np.uint8), weights._address, device=self._device)
         return _network.unpack_weights(type_name(weights.dtype), weights.size, packed.tobytes())
 
     def set_weights(self, layer_name: str, role: WeightsRole, weights: Any) -> bool:

@@ -161,13 +161,12 @@ void CudaQueue::launch(const Launch& launch) {
   if (const cudaGraphExec_t graph = wants_graph ? find_graph(launch) : nullptr) {
     check(cudaGraphLaunch(graph, stream_), "launch a CUDA graph");
   } else {
-    run_kernels(launch, stream_);
+    run_kernels(launch);
   }
   mark_progress();
 }
 
-void CudaQueue::run_kernels(const Launch& launch, cudaStream_t stream) {
-  launch_stream_ = stream;
+void CudaQueue::run_kernels(const Launch& launch) {
   const Frame frame = {.addresses = launch.addresses.data(), .sizes = launch.sizes.data(), .queue = this};
   for (const Kernel* kernel : launch.kernels) kernel->run(frame);
 }
@@ -193,12 +192,15 @@ CudaQueue::Executable CudaQueue::capture(const Launch& launch) {
   const cudaStream_t stream = capture_stream_.get();
   cudaGraph_t graph = nullptr;
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "capture a CUDA graph");
+  is_recording_graph_ = true;
   try {
-    run_kernels(launch, stream);
+    run_kernels(launch);
   } catch (...) {
+    is_recording_graph_ = false;
     if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
     throw;
   }
+  is_recording_graph_ = false;
   check(cudaStreamEndCapture(stream, &graph), "capture a CUDA graph");
   const Owned<cudaGraph_t, cudaGraphDestroy> owner(graph);
   cudaGraphExec_t executable = nullptr;

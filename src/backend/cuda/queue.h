@@ -51,7 +51,7 @@ class CudaQueue final : public Queue {
   Device locate(const void* address) const override;
 
   // For kernels.
-  cudaStream_t launch_stream() const { return launch_stream_; }
+  cudaStream_t launch_stream() const { return is_recording_graph_ ? capture_stream_.get() : stream_; }
   /// Kernels start before their predecessors end (programmatic dependent launch).
   bool overlaps_kernels() const { return overlaps_kernels_; }
   uint32_t* counters() const { return static_cast<uint32_t*>(counters_.get()); }
@@ -65,7 +65,7 @@ class CudaQueue final : public Queue {
     Executable executable;
   };
 
-  void run_kernels(const Launch& launch, cudaStream_t stream);
+  void run_kernels(const Launch& launch);
   cudaGraphExec_t find_graph(const Launch& launch);
   Executable capture(const Launch& launch);
   /// Called after work is added to a caller's stream, which may be gone by the time that other work must follow it.
@@ -77,7 +77,7 @@ class CudaQueue final : public Queue {
   OwnedStream capture_stream_;
   OwnedEvent progress_;
   cudaStream_t stream_ = nullptr;
-  cudaStream_t launch_stream_ = nullptr;
+  bool is_recording_graph_ = false;
   std::shared_ptr<void> counters_;
   std::shared_ptr<void> fault_record_;
   Staging staging_;

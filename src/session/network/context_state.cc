@@ -351,7 +351,9 @@ void ContextState::connect_callbacks() {
                          timing);
   context_->set_communicator(communicator);
   const auto listen = [this](const std::string& name, const Tensor& value) {
-    if (watched_tensors.contains(name)) debug_listener(name, value, stream_);
+    if (!watched_tensors.contains(name)) return;
+    context_->synchronize();
+    debug_listener(name, value, stream_);
   };
   context_->set_debug_listener(debug_listener && !watched_tensors.empty() ? listen : Context::DebugListener());
 }

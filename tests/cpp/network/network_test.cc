@@ -10,6 +10,7 @@
 namespace camshaft {
 namespace {
 
+using test::EveryBackend;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
@@ -73,9 +74,7 @@ TEST(Network, LoopsAndConditionalsRun) {
   EXPECT_EQ(total, 5);
 }
 
-using NetworkEngine = EveryBackend;
-
-TEST_P(NetworkEngine, EightThreadsShareAnEngineThroughARefit) {
+TEST_P(EveryBackend, EightThreadsShareAnEngineThroughARefit) {
   const LoadedEngine engine =
       Runtime(nullptr, GetParam()).deserialize(build_projection(diagonal(2), GetParam().device));
   std::vector<std::jthread> threads;
@@ -97,8 +96,6 @@ TEST_P(NetworkEngine, EightThreadsShareAnEngineThroughARefit) {
   refitter.set("matrix", diagonal(3));
   refitter.refit();
 }
-
-INSTANTIATE_TEST_SUITE_P(, NetworkEngine, every_backend());
 
 TEST(CApi, RunsAnEngineAndReportsErrors) {
   const std::vector<std::byte> bytes = build_projection(diagonal(2), Device::cpu());

@@ -293,7 +293,8 @@ class Watcher(trt.IDebugListener):
         self.seen = {}
 
     def process_debug_tensor(self, addr, location, type, shape, name, stream):
-        self.seen[name] = trt.Weights(type, addr, trt.volume(shape)).numpy().reshape(shape).copy()
+        self.seen[name] = np.empty(shape, trt.nptype(type))
+        trt.copy_to_host(self.seen[name], addr, stream, "cpu" if location == trt.TensorLocation.HOST else "cuda")
 
 
 def test_debug_tensors(net, perceptron):

@@ -1,7 +1,10 @@
 // Assertions, and the boundaries of loops and conditionals. A build lowers each region as a whole (lowering.cc), so a
 // boundary's own lowering serves shape queries: it gives a placeholder of the right type.
+#include <algorithm>
+
 #include "frontend/network/layer_call.h"
 #include "ops/control_flow.h"
+#include "ops/emit.h"
 #include "ops/math.h"
 
 namespace camshaft::network {
@@ -14,6 +17,10 @@ Values placeholder(const LayerCall& call, Shape shape) {
 }
 
 Values lower_assertion(const Assertion& options, const LayerCall& call) {
+  // In a branch or a loop, it may never be reached.
+  const bool is_always_run = &call.module().current_graph() == &call.module().main;
+  const Shape known = ops::known_dims(call.bool_input(0)).value_or(Shape());
+  if (is_always_run && std::ranges::count(known, Dim(0)) > 0) reject("assertion failed: {}", options.message);
   ops::assert_that(call.bool_input(0), options.message);
   return {};
 }
