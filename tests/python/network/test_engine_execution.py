@@ -22,9 +22,9 @@ def add_perceptron(net, x):
     first, second = randn(8, 32), randn(32, 4)
     hidden = named(net.add_matrix_multiply(x, NONE, net.constant(first), NONE), "hidden")
     weights = net.add_softmax(hidden)
-    weights.axes = 0b10
+    weights.axes = 0b01
     net.mark_output(named(net.add_matrix_multiply(named(weights, "weights"), NONE, net.constant(second), NONE), "y"))
-    return lambda array: softmax(array @ first) @ second
+    return lambda array: softmax(array @ first, 0) @ second
 
 
 @pytest.fixture
