@@ -53,18 +53,21 @@ Value patch_rows(Value x, const Sizes& kernel, const Window& window, Value fill)
   return reshape(patches, rows);
 }
 
+/// [taps * C, M].
+Value filter_matrix(Value weights) { return swap_axes(flatten_to_matrix(weights, 1), 0, 1); }
+
 Values decompose_integer_conv(const Node& node) {
   const Attributes& attributes = node.attributes;
   const Window window{attributes.integers("strides"), attributes.integers("dilations"), attributes.dims("padding"),
                       attributes.dims("after")};
   const Value rows = patch_rows(node.inputs[0], attributes.integers("kernel"), window, node.inputs[2]);
-  return {reshape(integer_matmul(rows, node.inputs[1], {}, {}), node.types[0].shape)};
+  return {reshape(integer_matmul(rows, filter_matrix(node.inputs[1]), {}, {}), node.types[0].shape)};
 }
 
-/// With no zero points. `matrix` is [taps * C, M].
-Value integer_conv_2d(Value x, Value matrix, Value fill, const ResolvedWindow& window) {
-  const Type type{DType::kI32, {x.dim(0), window.output[0], window.output[1], matrix.dim(1)}};
-  return composite("integer_conv", {x, matrix, fill}, {type},
+/// With no zero points.
+Value integer_conv_2d(Value x, Value weights, Value fill, const ResolvedWindow& window) {
+  const Type type{DType::kI32, {x.dim(0), window.output[0], window.output[1], weights.dim(0)}};
+  return composite("integer_conv", {x, weights, fill}, {type},
                    {{"kernel", window.kernel},
                     {"strides", window.strides},
                     {"dilations", window.dilations},
@@ -166,13 +169,12 @@ Value integer_conv(Value x, Value weights, Value x_zero, Value weights_zero, con
   if (groups == 1) {
     const Sizes kernel(filter.begin() + 1, filter.end() - 1);
     const Value fill = x_zero ? x_zero : scalar_like(x, 0.0);
-    const Value matrix = swap_axes(flatten_to_matrix(weights, 1), 0, 1);
     x = require_dim(x, -1, filter.back(), "input channels");
     if (kernel.size() != 2 || !is_zero(weights_zero)) {
-      return integer_matmul(patch_rows(x, kernel, window, fill), matrix, x_zero, weights_zero);
+      return integer_matmul(patch_rows(x, kernel, window, fill), filter_matrix(weights), x_zero, weights_zero);
     }
-    const Value sums = integer_conv_2d(x, matrix, fill, resolve_window(x, kernel, window));
-    return sums - cast(fill, DType::kI32) * reduce_sum(cast(matrix, DType::kI32), {0}, kDropDims);
+    const Value sums = integer_conv_2d(x, weights, fill, resolve_window(x, kernel, window));
+    return sums - cast(fill, DType::kI32) * reduce_sum(cast(weights, DType::kI32), {1, 2, 3}, kDropDims);
   }
   // Whole numbers are exact in float32 up to 2^24.
   const DType exact = terms * 255 * 255 <= int64_t{1} << 24 ? DType::kF32 : DType::kF64;

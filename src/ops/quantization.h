@@ -38,8 +38,8 @@ Value integer_matmul(Value a, Value b, Value a_zero, Value b_zero);
 
 /// Likewise for `conv`. `x_zero` has one element, and `weights_zero` one or one to each output channel.
 ///
-/// Over two axes it uses the composite "integer_conv": x [N, H, W, C] with a matrix [taps * C, M] and a scalar for the
-/// cells outside x. Its attributes are kWindow's, with the padding `after` each axis in place of `output`.
+/// Over two axes it uses the composite "integer_conv" of x, the weights and a scalar for the cells outside x. Its
+/// attributes are kWindow's, with the padding `after` each axis in place of `output`.
 Value integer_conv(Value x, Value weights, Value x_zero, Value weights_zero, const Window& window, int64_t groups);
 
 /// The composite "block_matmul": x times the transpose of a [N, K] matrix that stays packed. Its element (n, k) is

@@ -98,7 +98,12 @@ Dim operation_count(const Step& step) {
     default:
       break;
   }
-  if (step.kind != Step::Kind::kComposite || step.node->name != "attention") return in_loop;
+  if (step.kind != Step::Kind::kComposite) return in_loop;
+  const std::string& name = step.node->name;
+  if (name == "block_matmul" || name == "integer_matmul") return in_loop + 2 * results * step.inputs[0].shape.back();
+  if (name == "integer_conv") return in_loop + 2 * results * product(std::span(step.inputs[1].shape).subspan(1));
+  if (name == "recurrence") return 2 * product(step.inputs[0].shape) * step.inputs[1].shape.back();
+  if (name != "attention") return in_loop;
   const Shape& query = step.inputs[0].shape;
   const Shape& value = step.inputs[2].shape;
   return in_loop + 2 * product(std::span(query).first(3)) * value[2] * (query[3] + value[3]);

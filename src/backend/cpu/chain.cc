@@ -27,6 +27,7 @@ HWY_INLINE F follow(Link link, F value, F operand) {
     case Link::kStart: return operand;
     case Link::kRound: return hn::Round(value);
     case Link::kIntegerToFloat: return hn::ConvertTo(kF, hn::BitCast(kI, value));
+    case Link::kTruncate: return hn::IfThenElseZero(hn::Ge(hn::Abs(value), hn::Set(kF, 1.0F)), hn::Trunc(value));
     case Link::kAdd: return hn::Add(value, operand);
     case Link::kSubtract: return hn::Sub(value, operand);
     case Link::kSubtractFrom: return hn::Sub(operand, value);
@@ -55,6 +56,7 @@ class Registers {
         case Link::kStart: break;
         case Link::kRound: registers.template change<Link::kRound>(); break;
         case Link::kIntegerToFloat: registers.template change<Link::kIntegerToFloat>(); break;
+        case Link::kTruncate: registers.template change<Link::kTruncate>(); break;
         case Link::kAdd: registers.template take<Link::kAdd>(*operand++); break;
         case Link::kSubtract: registers.template take<Link::kSubtract>(*operand++); break;
         case Link::kSubtractFrom: registers.template take<Link::kSubtractFrom>(*operand++); break;

@@ -8,11 +8,12 @@
 
 namespace camshaft::cpu {
 
-/// What is done to the running value. Each but the first two takes the next operand.
+/// What is done to the running value. Each but the first three takes the next operand.
 enum class Link : uint8_t {
   kRound,
   kIntegerToFloat,
-  kStart,  ///< Implied before the first link.
+  kTruncate,  ///< What a cast to an integer and back gives, for a value within range.
+  kStart,     ///< Implied before the first link.
   kAdd,
   kSubtract,
   kSubtractFrom,

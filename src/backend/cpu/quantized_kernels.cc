@@ -189,7 +189,7 @@ class BlockMatMulKernel final : public PanelKernel {
 class IntegerMatMulKernel : public PanelKernel {
  public:
   IntegerMatMulKernel(const Step& step, Compilation& compilation, const IntegerRoutines& routines)
-      : PanelKernel(step, compilation, step.inputs[1].shape[0], routines.width, packing(*step.node, routines)),
+      : PanelKernel(step, compilation, depth_of(*step.node), routines.width, packing(*step.node, routines)),
         routines_(routines),
         steps_(divide_up(depth_, routines.group)),
         alpha_(alpha_of(*step.node)),
@@ -205,20 +205,32 @@ class IntegerMatMulKernel : public PanelKernel {
   static int64_t alpha_of(const Node& node) { return node.inputs[0].dtype() == DType::kI8 ? 128 : 0; }
   static int64_t beta_of(const Node& node) { return node.inputs[1].dtype() == DType::kU8 ? 128 : 0; }
 
+  static int64_t columns_of(const Node& node) { return node.types[0].shape.back().value(); }
+  static int64_t depth_of(const Node& node) { return product(node.inputs[1].shape()).value() / columns_of(node); }
+
+  /// [depth, columns] of a matrix, or [channels, columns] of one tap of the filters.
+  static Block part_of(const Frame& frame, const ViewRef& weights, int64_t tap, int64_t column) {
+    if (weights.rank() == 2) return weights.matrix(frame, 0, column);
+    const int64_t tap_columns = weights.size(frame, 2);
+    return {weights.at<std::byte>(frame, column, tap / tap_columns, tap % tap_columns), weights.stride(frame, 3),
+            weights.stride(frame, 0)};
+  }
+
   static Packing packing(const Node& node, const IntegerRoutines& routines) {
-    const int64_t depth = node.inputs[1].dim(0).value();
-    const int64_t columns = node.inputs[1].dim(1).value();
+    const int64_t depth = depth_of(node);
+    const int64_t channels = node.inputs[0].dim(-1).value();
+    const int64_t columns = columns_of(node);
     const int64_t width = routines.width;
     const int64_t group = routines.group;
     const auto fill = [=, alpha = alpha_of(node), beta = beta_of(node)](
                           const Frame& frame, std::span<const ViewRef> views, int64_t panel, std::byte* target) {
-      const Block source = views[0].matrix(frame, 0, panel * width);
       const int64_t count = std::min(width, columns - panel * width);
       auto* starts = reinterpret_cast<uint32_t*>(target);
       for (int64_t k = 0; k < depth; ++k) {
+        const Block source = part_of(frame, views[0], k / channels, panel * width);
         int8_t* codes = reinterpret_cast<int8_t*>(starts + width) + k / group * group * width + k % group;
         for (int64_t n = 0; n < count; ++n) {
-          const auto code = static_cast<int8_t>(source.at<uint8_t>(k, n) - beta);
+          const auto code = static_cast<int8_t>(source.at<uint8_t>(k % channels, n) - beta);
           codes[n * group] = code;
           starts[n] -= alpha * code;
         }

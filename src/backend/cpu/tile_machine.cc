@@ -133,7 +133,7 @@ class TileProgram::Machine {
   void map(const Operation& operation, Block& value) {
     MapCall call;
     std::array<Block, kMaxOperands> chained;
-    Block* operands = operation.link_count > 1 ? chained.data() : call.operands.data();
+    Block* operands = operation.map == nullptr ? chained.data() : call.operands.data();
     int64_t row_strides = 0;
     int64_t column_strides = 0;
     for (int i = 0; i < operation.operand_count; ++i) {
@@ -147,7 +147,7 @@ class TileProgram::Machine {
     value = result;
     if (extent.rows > 1 && result.row_stride == extent.columns * operation.element_bytes)
       join_rows(operation, operands, extent);
-    if (operation.link_count > 1) {
+    if (operation.map == nullptr) {
       return program_.chain_(
           {extent.rows, extent.columns, result, operands, {operation.links.data(), operation.link_count}});
     }

@@ -182,12 +182,32 @@ class TileProgram::Builder {
       case Instruction::Kind::kResult:
         return add({.kind = Kind::kResult, .dtype = computing_type(instruction.dtype)});
       case Instruction::Kind::kCast:
-        return converted(computed(instruction.operands[0]), instruction.dtype);
+        return lower_cast(instruction);
       case Instruction::Kind::kApply:
         return lower_apply(instruction);
       default:
         return lower_store(instruction);
     }
+  }
+
+  /// Whether it casts to an integer a float32 that has just been clamped to that type's range, as quantizing does.
+  bool is_saturating_cast(const Instruction& cast) const {
+    if (cast.kind != Instruction::Kind::kCast || !is_integer(cast.dtype) || bit_width(cast.dtype) > 16) return false;
+    const auto is_bound = [&](const Instruction& clamp, Fn fn) {
+      if (clamp.kind != Instruction::Kind::kApply || clamp.fn != fn || clamp.dtype != DType::kF32) return false;
+      const Instruction& bound = code_[clamp.operands[1]];
+      return bound.kind == Instruction::Kind::kLiteral && bound.real >= lowest_finite(cast.dtype) &&
+             bound.real <= highest_finite(cast.dtype);
+    };
+    const Instruction& upper = code_[cast.operands[0]];
+    return is_bound(upper, Fn::kMin) && is_bound(code_[upper.operands[0]], Fn::kMax);
+  }
+
+  int lower_cast(const Instruction& cast) {
+    const Instruction& source = code_[cast.operands[0]];
+    if (cast.dtype != DType::kF32 || !is_saturating_cast(source))
+      return converted(computed(cast.operands[0]), cast.dtype);
+    return add({.kind = Kind::kMap, .link_count = 1, .links = {Link::kTruncate}}, {computed(source.operands[0])});
   }
 
   int lower_gather(const Instruction& instruction) {
@@ -255,10 +275,11 @@ class TileProgram::Builder {
 
   /// A map with no operands is dropped.
   void drop_unread_maps() {
-    const std::vector<int> uses = count_uses();
-    for (size_t i = 0; i < uses.size(); ++i) {
+    std::vector<int> uses = count_uses();
+    for (size_t i = uses.size(); i-- > 0;) {
       Operation& operation = program_.operations_[i];
-      if (uses[i] == 0 && operation.kind == Kind::kMap) operation.operand_count = 0;
+      if (uses[i] > 0 || operation.kind != Kind::kMap) continue;
+      while (operation.operand_count > 0) --uses[operation.operands[--operation.operand_count]];
     }
   }
 
@@ -276,6 +297,7 @@ class TileProgram::Builder {
         chain.links[chain.link_count++] = *link;
         next.operands = chain.operands;
         next.operand_count = std::exchange(chain.operand_count, 0);
+        next.map = nullptr;
         next.links = chain.links;
         next.link_count = chain.link_count;
       }

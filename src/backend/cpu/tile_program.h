@@ -73,7 +73,7 @@ class TileProgram {
  private:
   static constexpr size_t kSlotSpace = size_t{128} << 10;
   static constexpr int kMaxSlots = 512;
-  static constexpr int kMaxOperands = 12;
+  static constexpr int kMaxOperands = 24;
 
   struct Place {
     BufferId buffer = -1;
@@ -107,7 +107,7 @@ class TileProgram {
     /// Positions of operations while the program is built, and then slots.
     std::array<int, kMaxOperands> operands = {};
     std::array<uint8_t, kMaxOperands> operand_bytes = {};
-    /// A map that a chain can do has one link. With more, it is a chain.
+    /// A map that a chain can do has one link. With no `map` function, it is a chain.
     uint8_t link_count = 0;
     std::array<Link, kMaxOperands> links = {};
     /// Whether its value may differ between rows (bit 0) and between columns (bit 1).

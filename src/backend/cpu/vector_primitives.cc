@@ -1,6 +1,5 @@
 // Elementwise functions and conversions.
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "backend/cpu/dispatch.h"
@@ -194,7 +193,7 @@ HWY_INLINE I widen(Narrow<T> a) {
 }
 template <class T>
 HWY_INLINE Narrow<T> wrap(I a) {
-  return hn::DemoteTo(hn::Rebind<T, Floats>(), hn::And(a, hn::Set(kI, std::numeric_limits<T>::max())));
+  return hn::TruncateTo(hn::Rebind<T, Floats>(), hn::BitCast(hn::RebindToUnsigned<Floats>(), a));
 }
 HWY_INLINE I from_bool(Narrow<uint8_t> a) { return hn::Min(widen<uint8_t>(a), hn::Set(kI, 1)); }
 HWY_INLINE Narrow<uint8_t> integer_to_bool(I a) { return wrap<uint8_t>(to_bools(hn::Not(hn::Eq(a, hn::Zero(kI))))); }

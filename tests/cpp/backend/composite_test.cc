@@ -193,6 +193,16 @@ TEST_P(EveryBackend, IntegerConvolutionsPadWithTheZeroPoint) {
                            {{random_tensor({1, 1, 1, 5}, 2, 127, kI8)}, {random_tensor({2, 9, 11, 5}, 3, 127, kI8)}});
 }
 
+TEST_P(EveryBackend, QuantizingAndBackRoundsAndSaturates) {
+  const Model model = trace({f32("n")}, [](const Values& in) -> Values {
+    const Quantization steps{scalar_like(in[0], 0.5)};
+    return {dequantize(quantize(in[0], steps, kI8), steps, kF32), 1.0 / cast(saturating_cast(in[0], kI8), kF32)};
+  });
+  const std::vector<double> values = {
+      0, -0.25, 0.75, 1.25, -1.75, 63.6, -200, 1e30, std::numeric_limits<double>::quiet_NaN()};
+  expect_matches_reference(model, GetParam(), {{from_doubles(kF32, {std::ssize(values)}, values)}});
+}
+
 TEST_P(EveryBackend, ProductsOfDequantizedOperandsKeepTheirValues) {
   const Model model = trace({{kU8, {1, "h", 6, 48}}, f32("m", 80)}, [](const Values& in) -> Values {
     const auto weights = [&](DType dtype, const Sizes& shape, const Sizes& scales, int axis, int block_size = 0) {
