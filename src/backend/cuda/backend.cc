@@ -8,6 +8,7 @@
 #include "backend/cuda/queue.h"
 #include "backend/cuda/scalar_code.h"
 #include "backend/cuda/separable/depthwise_block.h"
+#include "backend/cuda/separable/grouped_conv.h"
 #include "backend/cuda/separable/squeeze_excite.h"
 #include "backend/cuda/tensor_core/norm_folding.h"
 #include "backend/cuda/tensor_core/selectors.h"
@@ -25,8 +26,8 @@ Selection select_plain(Compilation& compilation, StepId first) {
 
 /// The most specific comes first. The last takes every step.
 constexpr Selector* kSelectors[] = {
-    select_depthwise_block, select_squeeze_excite, select_products, select_attention, select_blas,
-    select_loops,           select_plain,
+    select_depthwise_block, select_squeeze_excite, select_grouped_conv, select_products,
+    select_attention,       select_plain_product,  select_loops,        select_plain,
 };
 
 std::vector<Call> calls_by_kind(Compilation& compilation, const Step& step) {

@@ -14,8 +14,6 @@
 namespace camshaft::cuda {
 namespace {
 
-/// Multiply-adds from which its faster inner loop pays for a separate epilogue, and for kernels that do not overlap.
-constexpr int64_t kLargeProduct = int64_t{1} << 30;
 /// Operands start on, and their rows lie apart by, multiples of this many floats.
 constexpr int kQuad = 4;
 
@@ -141,22 +139,18 @@ class BlasProduct final : public Kernel {
 
 }  // namespace
 
-Selection select_blas(Compilation& compilation, StepId first) {
-  const Step& step = compilation.step(first);
-  if (step.kind != Step::Kind::kMatMul || step.inputs[0].shape.size() != 2) return {};
+bool suits_blas(const Compilation& compilation, const Step& step) {
   const View& input = step.inputs[0];
+  if (step.kind != Step::Kind::kMatMul || input.shape.size() != 2) return false;
   const std::optional<ConstantView> weights = compilation.constant_view(step.inputs[1]);
-  if (!weights || compilation.buffer(input.buffer).dtype != DType::kF32 || !compilation.is_aligned(input, kQuad) ||
-      (input.strides[0] - input.shape[1]).lower() < 0 || element_count(weights->shape) == 0 ||
-      std::ranges::any_of(weights->shape, [](int64_t size) { return size % kQuad != 0; })) {
-    return {};
-  }
-  std::vector<std::function<KernelPtr()>> candidates = {
-      [&] { return make_kernel(product_call(compilation, step)); },
-      [&] { return std::make_unique<BlasProduct>(compilation, step, weights->transposed({1, 0})); }};
-  if ((input.shape[0] * element_count(weights->shape)).hint() >= kLargeProduct) std::ranges::reverse(candidates);
-  const std::vector<StepId> steps = {first};
-  return {compilation.choose(steps, candidates), steps};
+  return weights && compilation.buffer(input.buffer).dtype == DType::kF32 && compilation.is_aligned(input, kQuad) &&
+         (input.strides[0] - input.shape[1]).lower() >= 0 &&
+         std::ranges::all_of(weights->shape, [](int64_t size) { return size > 0 && size % kQuad == 0; });
+}
+
+KernelPtr make_blas_product(Compilation& compilation, const Step& step) {
+  return std::make_unique<BlasProduct>(compilation, step,
+                                       compilation.constant_view(step.inputs[1])->transposed({1, 0}));
 }
 
 }  // namespace camshaft::cuda

@@ -13,6 +13,9 @@ std::vector<Call> loop_calls(Compilation& compilation, const Loop& loop);
 std::vector<Call> reduction_calls(Compilation& compilation, const Loop& loop);
 /// For a matmul or a convolution of floats up to 32 bits.
 Call product_call(Compilation& compilation, const Step& step);
+/// A float32 matmul with constant weights and aligned rows.
+bool suits_blas(const Compilation& compilation, const Step& step);
+KernelPtr make_blas_product(Compilation& compilation, const Step& step);
 /// Convolution with few channels per group, and pooling.
 bool suits_stencil(const Compilation& compilation, const Step& step);
 Call stencil_call(Compilation& compilation, const Step& step);
@@ -22,7 +25,7 @@ std::vector<Call> scatter_calls(Compilation& compilation, const Step& step);
 
 /// Covers a loop, and with it later small ones that do not depend on it.
 Selector select_loops;
-/// Covers a float32 matmul with constant weights, choosing between cuBLASLt and product_call.
-Selector select_blas;
+/// Covers a matmul or convolution with one of product_call's tiles, or with cuBLASLt.
+Selector select_plain_product;
 
 }  // namespace camshaft::cuda

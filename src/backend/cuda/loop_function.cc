@@ -69,8 +69,9 @@ Phases print_lanes(KernelSource& source, const Loop& loop, const LoopFunctionOpt
     if (const ptrdiff_t given = given_position(op); given >= 0) {
       phases.finish += printer.declaration(i) + printer.assignment(i, format("given[{}][l]", given));
     } else if (op.kind == Kind::kLoad) {
-      phases.members += printer.declaration(i);
-      (printer.loads_constant(i) ? phases.load_constants : phases.load) += printer.statement(i);
+      phases.members += printer.fetched_declaration(i);
+      phases.finish += printer.declaration(i) + printer.decode(i);
+      (printer.loads_constant(i) ? phases.load_constants : phases.load) += printer.fetch(i);
     } else if (op.kind != Kind::kStore || std::ranges::count(options.unstored, op.access.buffer) == 0) {
       phases.finish += printer.declaration(i) + printer.statement(i);
     }

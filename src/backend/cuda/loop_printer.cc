@@ -133,18 +133,39 @@ bool LoopPrinter::is_aligned(const Access& access) const {
   return (is_full() && source_.compilation().is_aligned(others, std::min(width_, kVectorBytes / size))) || width_ == 1;
 }
 
-std::string LoopPrinter::load(int i, const std::string& address) const {
+std::string LoopPrinter::fetched(int i) const { return format("m{}{}", i, chunks_[i] > 0 ? "[c]" : ""); }
+
+std::string LoopPrinter::fetched_declaration(int i) const {
+  return format("VectorWords<{}, {}> m{}{};\n",
+                storage_type(source_.compilation().buffer(loop_.code[i].access.buffer).dtype),
+                has_lanes_[i] ? width_ : 1, i, chunks_[i] > 0 ? format("[{}]", chunks_[i]) : "");
+}
+
+std::string LoopPrinter::fetch(int i, const std::string& address) const {
   const Instruction& op = loop_.code[i];
-  const DType stored = source_.compilation().buffer(op.access.buffer).dtype;
-  if (!has_lanes_[i]) return assignment(i, decoded(format("*({})", address), stored));
+  if (!has_lanes_[i]) return format("{}.vector[0] = *({});\n", fetched(i), address);
   if (!is_contiguous(op.access)) {
-    const std::string element = decoded(format("({})[{}]", address, lane_step(op.access)), stored);
-    return assignment(i, format("l < count ? {} : {}()", element, value_type(op.dtype)));
+    return for_lanes(format("{{\n{0}.vector[l] = {{}};\nif (l < count) {0}.vector[l] = ({1})[{2}];\n}}", fetched(i),
+                            address, lane_step(op.access)));
   }
-  const bool is_direct = is_aligned(op.access) && (op.kind == Kind::kLoad || is_multiple(op.gather.stride, width_));
-  const std::string fetch = is_direct ? format("load_aligned<{}>({})", width_, address)
-                                      : format("load_vector<{}>({}, count)", width_, address);
-  return format("{{\nconst auto loaded = {};\n{}}}\n", fetch, assignment(i, decoded("loaded[l]", stored)));
+  if (is_aligned(op.access) && (op.kind == Kind::kLoad || is_multiple(op.gather.stride, width_))) {
+    return format("fetch_aligned({}, {});\n", fetched(i), address);
+  }
+  return format("{}.vector = load_vector<{}>({}, count);\n", fetched(i), width_, address);
+}
+
+std::string LoopPrinter::fetch(int i) const {
+  const Access& access = loop_.code[i].access;
+  return fetch(i, format("{} + {}", source_.read(access), position(access)));
+}
+
+std::string LoopPrinter::decode(int i) const {
+  const DType stored = source_.compilation().buffer(loop_.code[i].access.buffer).dtype;
+  return assignment(i, decoded(format("{}.vector[{}]", fetched(i), has_lanes_[i] ? "l" : "0"), stored));
+}
+
+std::string LoopPrinter::load(int i, const std::string& address) const {
+  return format("{{\n{}{}{}}}\n", fetched_declaration(i), fetch(i, address), decode(i));
 }
 
 std::string LoopPrinter::gather(int i) const {

@@ -33,6 +33,11 @@ class LoopPrinter {
   std::string assignment(int i, const std::string& expression) const;
   /// Sets the declared value, or stores. Not for a kReduce.
   std::string statement(int i) const;
+  /// A kLoad in parts, so that work can go on while it is in flight: `fetch` starts it, into the variable that
+  /// `fetched_declaration` declares, and `decode` sets the value.
+  std::string fetched_declaration(int i) const;
+  std::string fetch(int i) const;
+  std::string decode(int i) const;
   /// Repeats a statement for each lane `l`.
   std::string for_lanes(const std::string& statement) const;
   /// Writes `value(i)` to consecutive elements of type `dtype`.
@@ -47,6 +52,8 @@ class LoopPrinter {
   std::string lane_step(const Access& access) const;
   bool is_contiguous(const Access& access) const;
   bool is_aligned(const Access& access) const;
+  std::string fetched(int i) const;
+  std::string fetch(int i, const std::string& address) const;
   std::string load(int i, const std::string& address) const;
   std::string gather(int i) const;
   std::string store(int i) const;

@@ -13,29 +13,40 @@ namespace camshaft::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kTileDepth = 32;
-constexpr int kTilePadding = 4;
 /// Splitting the depth any finer costs more in adding up than it saves.
 constexpr int kMinSplitDepth = 128;
+/// Multiply-adds from which cuBLASLt's faster inner loop pays for a separate epilogue and the loss of overlap.
+constexpr int64_t kLargeProduct = int64_t{1} << 30;
+/// Shared memory through which the eight warps hand over their sums.
+constexpr int kPatchBytes = 8 * 32 * 72 * 4;
 
 struct Tile {
   int rows;
   int columns;
+  int depth;
+  int stages;
 };
-constexpr std::array<Tile, 3> kTiles = {{{128, 128}, {64, 64}, {32, 64}}};
+constexpr std::array<Tile, 3> kTiles = {{{128, 128, 32, 2}, {64, 64, 32, 4}, {32, 64, 64, 3}}};
 
 struct Problem {
+  /// A convolution's groups count as a batch.
   Dim batch;
   Dim rows;
   Dim columns;
   Dim depth;
-  /// The batch is a convolution's groups, which lie side by side in the result.
-  bool is_grouped = false;
-  /// The names of the operands' structs.
-  std::string left;
-  std::string right;
+};
 
-  Dim blocks(const Tile& tile) const { return batch * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns); }
+struct Plan {
+  Tile tile;
+  /// The depth is split while that gives no more blocks than this.
+  int most_blocks;
+
+  Dim tiles(const Problem& problem) const {
+    return problem.batch * ceil_div(problem.rows, tile.rows) * ceil_div(problem.columns, tile.columns);
+  }
+  Dim splits(const Problem& problem) const {
+    return max(1, min(floor_div(most_blocks, max(tiles(problem), 1)), floor_div(problem.depth, kMinSplitDepth)));
+  }
 };
 
 std::string_view index_type(const Dim& depth) { return depth.upper() <= kSmallSize ? "int" : "i64"; }
@@ -66,27 +77,21 @@ static constexpr bool kIsAlongDepth = {1}, kIsConstant = {2};
 const {3}* start;
 INLINE void place(const Args& a, u32 batch, i64 line) {{
 {4}}}
-INLINE product::Quad load(const Args& a, {5} k) const {{ return product::load_line(start, {6}, k, {5}({7})); }}
+INLINE void fetch(const Args& a, float* target, i64 k, int count) const {{
+product::fetch_quad(target, start + k * {5}, {5}, count);
+}}
 }};
 )",
                        name, view.strides.back() == Dim(1), compilation.is_constant(view), storage_type(dtype), place,
-                       index_type(view.shape.back()), source.size(view.strides.back()),
-                       source.size(view.shape.back())));
+                       source.size(view.strides.back())));
   return name;
 }
 
-Problem matmul_problem(KernelSource& source, const Step& step) {
-  const View& a = step.inputs[0];
-  View b = step.inputs[1];
-  const size_t last = b.shape.size() - 1;
-  std::swap(b.shape[last], b.shape[last - 1]);
-  std::swap(b.strides[last], b.strides[last - 1]);
-  return {.batch = product(std::span(a.shape).first(a.shape.size() - 2)),
-          .rows = a.shape[a.shape.size() - 2],
-          .columns = b.shape[last - 1],
-          .depth = a.shape.back(),
-          .left = define_matrix(source, a),
-          .right = define_matrix(source, b)};
+View swap_last_axes(View view) {
+  const size_t last = view.shape.size() - 1;
+  std::swap(view.shape[last], view.shape[last - 1]);
+  std::swap(view.strides[last], view.strides[last - 1]);
+  return view;
 }
 
 /// The filters as [groups, filters in a group, depth].
@@ -101,7 +106,9 @@ std::string define_filters(KernelSource& source, const View& filters, const Shap
 static constexpr bool kIsAlongDepth = true, kIsConstant = {1};
 const {2}* start;
 INLINE void place(const Args& a, u32 group, i64 filter) {{ start = {3} + (i64(group) * {4} + filter) * {5}; }}
-INLINE product::Quad load(const Args& a, int k) const {{ return product::load_line(start, 1, k, int({5})); }}
+INLINE void fetch(const Args& a, float* target, int k, int count) const {{
+product::fetch_quad(target, start + k, 1, count);
+}}
 }};
 )",
                        name, constant.has_value(), storage_type(dtype), start, source.size(shape[1]),
@@ -109,16 +116,10 @@ INLINE product::Quad load(const Args& a, int k) const {{ return product::load_li
   return name;
 }
 
-Problem conv_problem(KernelSource& source, const Step& step) {
-  const WindowGeometry geometry(step);
+std::string define_patches(KernelSource& source, const Step& step) {
   const Dim& channels = step.inputs[1].shape[3];
-  Problem problem = {.batch = geometry.groups,
-                     .rows = geometry.pixels(),
-                     .columns = floor_div(geometry.filters, geometry.groups),
-                     .depth = channels * geometry.taps(),
-                     .is_grouped = true,
-                     .left = source.fresh_name("Patches")};
-  const std::string window = define_window(source, geometry);
+  const std::string window = define_window(source, WindowGeometry(step));
+  const std::string name = source.fresh_name("Patches");
   source.define(format(R"(struct {0} {{
 static constexpr bool kIsAlongDepth = true;
 {1} window;
@@ -127,24 +128,23 @@ INLINE void place(const Args& a, u32 group, i64 pixel) {{
 window.place(a, pixel);
 first_channel = group * {2};
 }}
-INLINE product::Quad load(const Args& a, int k) const {{
-return product::load_window<{3}>(a, window, first_channel, {2}, k);
+INLINE void fetch(const Args& a, float* target, int k, int count) const {{
+product::fetch_window<{3}>(target, a, window, first_channel, {2}, k, count);
 }}
 }};
 )",
-                       problem.left, window, source.size(channels), is_multiple(channels, 4)));
-  problem.right = define_filters(source, step.inputs[1], {problem.batch, problem.columns, problem.depth});
-  return problem;
+                       name, window, source.size(channels), is_multiple(channels, 4)));
+  return name;
 }
 
-/// The largest tile that wastes little and, with the depth split, still keeps every multiprocessor busy.
-Tile choose_tile(const Problem& problem, const Target& target) {
-  const int64_t splits = std::clamp<int64_t>(problem.depth.hint() / (2 * kMinSplitDepth), 1, 4);
-  for (const Tile& tile : kTiles) {
-    const bool is_filled = 4 * problem.rows.hint() > 3 * tile.rows && 4 * problem.columns.hint() > 3 * tile.columns;
-    if (is_filled && problem.blocks(tile).hint() * splits >= 2 * target.multiprocessors) return tile;
+Problem problem_of(const Step& step) {
+  if (step.kind == Step::Kind::kMatMul) {
+    const Shape& a = step.inputs[0].shape;
+    return {product(std::span(a).first(a.size() - 2)), a[a.size() - 2], step.inputs[1].shape.back(), a.back()};
   }
-  return kTiles.back();
+  const WindowGeometry geometry(step);
+  return {geometry.groups, geometry.pixels(), floor_div(geometry.filters, geometry.groups),
+          step.inputs[1].shape[3] * geometry.taps()};
 }
 
 bool allows_tf32(const Compilation& compilation, const Step& step) {
@@ -153,40 +153,92 @@ bool allows_tf32(const Compilation& compilation, const Step& step) {
          });
 }
 
-}  // namespace
+/// Roughly, at the sizes' hints.
+double cycles_of(const Problem& problem, const Plan& plan, bool is_tf32, const Target& target) {
+  const Tile& tile = plan.tile;
+  const int64_t splits = plan.splits(problem).hint();
+  const int64_t waves = divide_up<int64_t>(plan.tiles(problem).hint() * splits, target.multiprocessors);
+  const int64_t steps = divide_up(divide_up<int64_t>(problem.depth.hint(), tile.depth), splits);
+  const double area = tile.rows * tile.columns;
+  const double step =
+      tile.depth * (area / (is_tf32 ? 400 : 110) + (tile.rows + tile.columns) / (is_tf32 ? 12.0 : 24.0));
+  const double gathering = splits > 1 ? 2000 + area * static_cast<double>(splits + 1) / 12 : 0;
+  return static_cast<double>(waves) * (static_cast<double>(steps) * step + 1000 + area / 8) + gathering;
+}
 
-Call product_call(Compilation& compilation, const Step& step) {
+/// The one estimated to be fastest comes first.
+std::vector<Plan> plans_for(const Compilation& compilation, const Step& step) {
+  const Problem problem = problem_of(step);
+  std::vector<Plan> plans;
+  for (const Tile& tile : kTiles) {
+    for (const int per_multiprocessor : {1, 2})
+      plans.push_back({tile, per_multiprocessor * compilation.target.multiprocessors});
+  }
+  std::ranges::stable_sort(plans, {}, [&](const Plan& plan) {
+    return cycles_of(problem, plan, allows_tf32(compilation, step), compilation.target);
+  });
+  return plans;
+}
+
+Call call_for(Compilation& compilation, const Step& step, const Plan& plan) {
   KernelSource source(compilation);
   source.include("product.cuh");
-  const Problem problem = step.kind == Step::Kind::kConv ? conv_problem(source, step) : matmul_problem(source, step);
-  const Tile tile = choose_tile(problem, compilation.target);
-  const Dim blocks = problem.blocks(tile);
-  const int resident = (tile.rows == 128 ? 2 : 3) * compilation.target.multiprocessors;
-  const Dim splits = max(1, min(floor_div(resident, max(blocks, 1)), floor_div(problem.depth, kMinSplitDepth)));
-  std::string partials = "nullptr";
-  std::string arrivals = "nullptr";
+  const Problem problem = problem_of(step);
+  const bool is_conv = step.kind == Step::Kind::kConv;
+  const std::string left = is_conv ? define_patches(source, step) : define_matrix(source, step.inputs[0]);
+  const std::string right =
+      is_conv ? define_filters(source, step.inputs[1], {problem.batch, problem.columns, problem.depth})
+              : define_matrix(source, swap_last_axes(step.inputs[1]));
+  const Tile& tile = plan.tile;
+  const Dim splits = plan.splits(problem);
+  std::string split_memory = "nullptr, nullptr";
   if (splits.upper() > 1) {
-    const Dim elements = min(blocks * splits, resident) * (tile.rows * tile.columns);
-    partials = source.write(compilation.schedule.add_temporary(DType::kF32, elements));
-    arrivals = source.counters(resident / 2);
+    const Dim elements = min(plan.tiles(problem) * splits, plan.most_blocks) * (tile.rows * tile.columns);
+    split_memory = source.write(compilation.schedule.add_temporary(DType::kF32, elements));
+    split_memory += ", " + source.counters(plan.most_blocks / 2);
   }
 
-  const int width = problem.is_grouped && problem.batch != Dim(1) ? dividing_width(problem.columns, 4) : 4;
+  const int width = is_conv && problem.batch != Dim(1) ? dividing_width(problem.columns, 4) : 4;
   const std::string epilogue = define_loop_function(source, epilogue_of(compilation, step), {.width = width});
   const std::string rows = source.size(problem.rows);
   const std::string columns = source.size(problem.columns);
-  const std::string position = problem.is_grouped ? format("row, i64(batch) * {} + column", columns)
-                                                  : format("i64(batch) * {} + row, column", rows);
   const bool is_tf32 = allows_tf32(compilation, step);
   const std::string body = format(
-      "product::run<{}, {}, product::{}Sums, {}, {}, {}, {}, {}>(a, {}, {}, {}, {}, {},\n"
-      "[&](u32 batch, i64 row, i64 column, const float* sums) {{ {}::run(a, {}, sums); }});\n",
-      problem.left, problem.right, is_tf32 ? "Tf32" : "Exact", tile.rows, tile.columns, width, is_tf32,
-      index_type(problem.depth), rows, columns, source.size(problem.depth), partials, arrivals, epilogue, position);
-  const int floats =
-      std::max((tile.rows + tile.columns) * (kTileDepth + kTilePadding), tile.rows * (tile.columns + kTilePadding));
+      "product::run<{}, {}, product::{}Sums, {}, {}, {}, {}, {}, {}>(a, {}, {}, {}, {},\n"
+      "[&](i64 batch, i64& row, i64& column) {{ {} += batch * {}; }});\n",
+      left, right, is_tf32 ? "Tf32" : "Exact", epilogue, tile.rows, tile.columns, tile.depth, tile.stages,
+      index_type(problem.depth), rows, columns, source.size(problem.depth), split_memory, is_conv ? "column" : "row",
+      is_conv ? columns : rows);
+  const int stage_bytes = (tile.rows + tile.columns) * (tile.depth + 8) * int{sizeof(float)};
   return source.finish("product", body,
-                       {.grid = {blocks, splits, 1}, .threads = kThreads, .shared_bytes = floats * int{sizeof(float)}});
+                       {.grid = {plan.tiles(problem), splits, 1},
+                        .threads = kThreads,
+                        .shared_bytes = std::max(tile.stages * stage_bytes, kPatchBytes),
+                        .resident_blocks = 2});
+}
+
+}  // namespace
+
+Call product_call(Compilation& compilation, const Step& step) {
+  return call_for(compilation, step, plans_for(compilation, step)[0]);
+}
+
+Selection select_plain_product(Compilation& compilation, StepId first) {
+  const Step& step = compilation.step(first);
+  if ((step.kind != Step::Kind::kMatMul && step.kind != Step::Kind::kConv) || suits_stencil(compilation, step))
+    return {};
+  std::vector<std::function<KernelPtr()>> candidates;
+  for (const Plan& plan : plans_for(compilation, step)) {
+    candidates.emplace_back([&, plan] { return make_kernel(call_for(compilation, step, plan)); });
+  }
+  if (suits_blas(compilation, step)) {
+    const Problem problem = problem_of(step);
+    const bool is_large = (problem.rows * problem.columns * problem.depth).hint() >= kLargeProduct;
+    candidates.emplace(is_large ? candidates.begin() : candidates.end(),
+                       [&] { return make_blas_product(compilation, step); });
+  }
+  const std::vector<StepId> steps = {first};
+  return {compilation.choose(steps, candidates), steps};
 }
 
 }  // namespace camshaft::cuda

@@ -22,6 +22,8 @@ constexpr int kChunksPerThread = 4;
 /// With more than this many chunks for each thread and idle multiprocessors, several blocks share a row.
 constexpr int kChunksWorthSplitting = 32;
 
+constexpr int kChunksPerCarry = 16;
+
 struct Layout {
   int vector_axis = 0;
   int width = 1;
@@ -153,8 +155,9 @@ class RowPrinter {
       if (is_per_row(i)) continue;
       printer_.keep_per_chunk(i, kept_chunks_);
       declarations += printer_.declaration(i);
-      is_known_[i] = loop_.code[i].kind == Kind::kLoad;
-      if (is_known_[i]) (printer_.loads_constant(i) ? constants : others) += printer_.statement(i);
+      if (loop_.code[i].kind != Kind::kLoad) continue;
+      declarations += printer_.fetched_declaration(i);
+      (printer_.loads_constant(i) ? constants : others) += printer_.fetch(i);
     }
     return declarations + for_chunks(constants) + (options_.awaits_inputs ? "take_turn();\n" : "") + for_chunks(others);
   }
@@ -211,12 +214,37 @@ class RowPrinter {
                            lanes_are_columns ? "if (l < count) " : "");
       } else if (is_store(i)) {
         body += store(i);
+      } else if (kept_chunks_ > 0) {
+        body += loop_.code[i].kind == Kind::kLoad ? printer_.decode(i) : printer_.statement(i);
+        is_known_[i] = true;
       } else {
-        body += (kept_chunks_ > 0 ? "" : printer_.declaration(i)) + printer_.statement(i);
-        is_known_[i] = kept_chunks_ > 0;
+        body += printer_.declaration(i) + printer_.statement(i);
       }
     }
-    return starts + for_chunks(body, part, parts);
+    const Carries carries = carry_long_sums(round);
+    return starts + carries.before + for_chunks(body + carries.within, part, parts) + carries.after;
+  }
+
+  struct Carries {
+    std::string before;
+    std::string within;
+    std::string after;
+  };
+
+  /// A float sum that grows long would round each new term away, so it is carried over to a double now and then.
+  Carries carry_long_sums(int round) const {
+    Carries text;
+    if (chunks().upper() <= int64_t{layout_.group} * kChunksPerCarry) return text;
+    for (const int i : reductions(round)) {
+      if (loop_.code[i].fn != Fn::kAdd || computed_as(loop_.code[i].dtype) != DType::kF32) continue;
+      const std::string sum = printer_.value(i);
+      const std::string carry = format("carry{}[{}]", i, printer_.has_lanes(i) ? "l" : "0");
+      text.before += format("double carry{0}[{1}] = {{}};\nu32 terms{0} = 0;\n", i, layout_.width);
+      text.within += format("if (++terms{} % {} == 0) {}", i, kChunksPerCarry,
+                            printer_.assignment(i, format("({} += {}, 0)", carry, sum)));
+      text.after += printer_.assignment(i, format("{} + {}", carry, sum));
+    }
+    return text;
   }
 
   std::string combine(int round) const {
@@ -320,13 +348,20 @@ std::vector<Call> reduction_calls(Compilation& compilation, const Loop& loop) {
   KernelSource source(compilation);
   RowPrinter printer(source, loop, layout, {.awaits_inputs = true});
   const Dim blocks = ceil_div(printer.rows(), layout.threads / layout.group);
-  if (printer.chunks().hint() > layout.group * kChunksWorthSplitting &&
-      blocks.hint() < compilation.target.multiprocessors) {
-    return split_calls(compilation, loop, layout, printer, blocks);
-  }
+  const Dim wants_split = is_less(layout.group * kChunksWorthSplitting, printer.chunks()) *
+                          is_less(blocks, compilation.target.multiprocessors);
+  if (wants_split.hint() == 1) return split_calls(compilation, loop, layout, printer, blocks);
   std::string body = place_thread(source, layout, printer.rows());
   body += printer.whole_row();
-  return {source.finish("reduce", body, {.grid = {blocks, 1, 1}, .threads = layout.threads})};
+  std::vector<Call> calls = {source.finish("reduce", body, {.grid = {blocks, 1, 1}, .threads = layout.threads})};
+  if (wants_split.upper() == 0 || printer.last_round() > 1) return calls;
+  // A plain reduction may turn out far longer than its hint, and its second form is cheap to compile.
+  calls[0].require(compilation.sizes.add(1 - wants_split));
+  for (Call& call : split_calls(compilation, loop, layout, printer, blocks)) {
+    call.require(compilation.sizes.add(wants_split));
+    calls.push_back(std::move(call));
+  }
+  return calls;
 }
 
 std::string define_row_function(KernelSource& source, const Loop& loop, const RowFunctionOptions& options) {

@@ -17,7 +17,6 @@ constexpr std::array kFunctionNames = {
 #undef CAMSHAFT_NAME
 };
 
-bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 bool is_minifloat(DType dtype) { return is_float(dtype) && element_size(dtype) == 1; }
 bool is_sub_byte_integer(DType dtype) { return is_integer(dtype) && bit_width(dtype) < 8; }
 

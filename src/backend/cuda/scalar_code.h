@@ -12,6 +12,8 @@ namespace camshaft::cuda {
 constexpr bool is_computed_in_float(DType dtype) {
   return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16;
 }
+constexpr bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
+
 /// The type that holds a value in registers: float for floats of up to 32 bits.
 DType computed_as(DType dtype);
 std::string value_type(DType dtype);

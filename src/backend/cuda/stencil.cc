@@ -69,10 +69,11 @@ for_pixels([&](int i) {{ epilogue[i].load(a, pixel + i, filter); }});
     const std::array operands = {std::string("x"), decoded("y", input_type())};
     return format(R"({0} sums[1][{1}];
 UNROLL for (int l = 0; l < {1}; ++l) sums[0][l] = {2};
-stencil::pool(a, window, filter, sums[0], []({0} x, auto y) {{ return {3}; }});
+stencil::pool<{4}>(a, window, filter, sums[0], []({0} x, auto y) {{ return {3}; }});
 )",
                   value_type(dtype), width_, identity_literal(step_.node->fn, dtype),
-                  applied(compilation_.target, step_.node->fn, dtype, operands));
+                  applied(compilation_.target, step_.node->fn, dtype, operands),
+                  compilation_.is_aligned(geometry_.input, width_));
   }
 
   /// [taps, channels in a group, filters]. The lines that this thread will read are fetched while it waits.

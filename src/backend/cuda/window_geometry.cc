@@ -52,7 +52,8 @@ std::string define_window(KernelSource& source, const WindowGeometry& geometry) 
   const std::string pixel_type = position_type(geometry.pixels());
   source.define(format(R"(struct {name} {{
 static constexpr int kRows = {kernel_rows}, kColumns = {kernel_columns};
-const {element}* image;
+using Element = {element};
+const Element* image;
 {offset} top, left;
 INLINE void place(const Args& a, i64 index, {offset} output_y, {offset} output_x) {{
 image = {input} + index * {image_pitch};

@@ -32,10 +32,11 @@ struct WindowGeometry {
 ///
 ///     struct Name {
 ///       static constexpr int kRows, kColumns;  // Of taps.
+///       using Element = ...;
 ///       void place(const Args& a, u64 pixel);
 ///       void place(const Args& a, i64 image, int y, int x);
 ///       bool has(const Args& a, int row, int column) const;  // Whether that tap lies inside the input.
-///       const T* at(const Args& a, int row, int column) const;  // Its first channel.
+///       const Element* at(const Args& a, int row, int column) const;  // Its first channel.
 ///     };
 std::string define_window(KernelSource& source, const WindowGeometry& geometry);
 

@@ -122,7 +122,7 @@ std::vector<Case> product_cases() {
     return Values{convolve(convolve(from_planes(x[0]), 80, 3, 2), 70, 3, 1, 2, 2)};
   };
   const std::vector<std::map<std::string, int64_t>> rows = {{{"a", 1}}, {{"a", 70}}, {{"a", 0}}};
-  const std::vector<std::map<std::string, int64_t>> batches = {{{"n", 1}}, {{"n", 3}}};
+  const std::vector<std::map<std::string, int64_t>> batches = {{{"n", 1}}, {{"n", 5}}};
   return {
       {"Dense", {f32("a", 1030)}, dense, rows},
       {"DenseInTf32", {f32("a", 1030)}, dense, rows, Precision::kTf32},
@@ -143,6 +143,11 @@ std::vector<Case> product_cases() {
          return Values{convolve(x[0], 24, 3, 1, 24), convolve(x[0], 36, 3, 2, 3), pool(Fn::kMax, x[0], {3, 3}, window)};
        },
        {{{"n", 2}, {"w", 9}}, {{"n", 1}, {"w", 1}}}},
+      {"GroupsOnTensorCores",
+       {f32("n", 9, 11, 120)},
+       [](const Values& x) { return Values{convolve(convolve(relu(x[0]), 120, 3, 1, 30), 90, 3, 2, 3)}; },
+       batches,
+       Precision::kFp16},
       {"DepthwiseInStrips",
        {f32(1, 110, 111, 96)},
        [](const Values& x) { return Values{convolve(x[0], 96, 3, 1, 96)}; }},
@@ -169,6 +174,11 @@ std::vector<Case> product_cases() {
        batches,
        Precision::kBf16,
        3},
+      {"ProjectedExcitation",
+       {f32("n", 9, 7, 40)},
+       [](const Values& x) { return Values{inverted_residual(relu(x[0]), 200, 3, 1, 10)}; },
+       batches,
+       Precision::kFp16},
       {"GatedDepthwise",
        {f32("n", 20, 21, 40)},
        [](const Values& x) { return Values{excite(convolve(relu(x[0]), 40, 3, 1, 40), 6)}; },

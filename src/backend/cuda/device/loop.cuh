@@ -53,6 +53,14 @@ INLINE float gelu(float x) {
 
 }  // namespace quick
 
+/// As load_aligned, but left in whole words: taking them apart would make the thread wait for the load.
+template <int N, class T>
+INLINE void fetch_aligned(VectorWords<T, N>& target, const T* address) {
+  using Words = VectorWords<T, N>;
+  UNROLL for (int i = 0; i < Words::kCount; ++i) target.words[i] =
+      reinterpret_cast<const typename Words::Type*>(address)[i];
+}
+
 /// Brings a gather's or scatter's index into [0, size), or tells that it lies outside.
 INLINE bool resolve_index(i64& index, i64 size, bool wraps) {
   if (wraps && index < 0 && index >= -size) index += size;

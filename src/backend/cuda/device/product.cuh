@@ -1,174 +1,188 @@
 // Matrix products in float32 or TF32, over operands with any layout.
 #pragma once
 
-#include "prelude.cuh"
+#include "async.cuh"
 
 namespace product {
 
 constexpr int kThreads = 256;
-constexpr int kDepth = 32;
-/// Four more than a tile's depth, so that neither kind of read from shared memory conflicts.
-constexpr int kPitch = kDepth + 4;
+/// Each warp sums a patch this large. Where a tile has fewer patches than warps, several share the depth.
+constexpr int kPatchRows = 32;
+constexpr int kPatchColumns = 64;
+constexpr int kPatchPitch = kPatchColumns + 8;
 using Quad = Vector<float, 4>;
 
+/// Puts `*source`, or zero, in shared memory.
 template <class T>
-INLINE Quad widen(const Vector<T, 4>& x) {
-  return {to_float(x[0]), to_float(x[1]), to_float(x[2]), to_float(x[3])};
+INLINE void fetch_element(float* target, const T* source, bool is_inside) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(target)), "l"(source),
+                 "r"(is_inside ? 4 : 0)
+                 : "memory");
+  } else {
+    *target = is_inside ? to_float(*source) : 0.0f;
+  }
 }
 
-/// Four elements from `k` on of a line whose elements lie `stride` apart. Those from `depth` on are zero.
-template <class T, class Index>
-INLINE Quad load_line(const T* line, i64 stride, Index k, Index depth) {
-  const int count = scalar::min<Index>(4, depth - k);
-  if (stride == 1) return widen(load_vector<4>(line + k, count));
-  Quad result;
-  UNROLL for (int i = 0; i < 4; ++i) result[i] = i < count ? to_float(line[(k + i) * stride]) : 0.0f;
-  return result;
+/// The same for four elements that lie `stride` apart, of which the first `count` are inside.
+template <class T>
+INLINE void fetch_quad(float* target, const T* source, i64 stride, int count) {
+  if (count <= 0) {
+    store_aligned<4>(target, Quad{});
+  } else if (sizeof(T) == sizeof(float) && stride == 1 && u64(source) % sizeof(Quad) == 0) {
+    copy_async(shared_address(target), source, 4 * scalar::min(count, 4));
+  } else {
+    UNROLL for (int i = 0; i < 4; ++i) fetch_element(target + i, i < count ? source + i * stride : source, i < count);
+  }
 }
 
-/// The same for the channels of a convolution's window, tap after tap.
+/// Elements k to k + 3 of a convolution's window, tap after tap.
 template <bool kWholeQuads, class Window, class Args>
-INLINE Quad load_window(const Args& a, const Window& window, int first_channel, int channels, int k) {
-  Quad result = {};
+INLINE void fetch_window(float* target, const Args& a, const Window& window, int first_channel, int channels, int k,
+                         int count) {
   UNROLL for (int i = 0; i < (kWholeQuads ? 1 : 4); ++i) {
-    const int tap = u32(k + i) / u32(channels);
+    const u32 tap = u32(k + i) / u32(channels);
     const int row = tap / Window::kColumns;
     const int column = tap % Window::kColumns;
-    if (row >= Window::kRows || !window.has(a, row, column)) continue;
-    const auto* element = window.at(a, row, column) + (first_channel + k + i - tap * channels);
-    if constexpr (kWholeQuads) return widen(load_vector<4>(element));
-    else result[i] = to_float(*element);
+    const bool is_inside = i < count && window.has(a, row, column);
+    const auto* element = window.at(a, row, column) + int(first_channel + k + i - tap * channels);
+    if constexpr (kWholeQuads) fetch_quad(target, element, 1, is_inside ? 4 : 0);
+    else if (is_inside) fetch_element(target + i, element, true);
+    else target[i] = 0;
   }
-  return result;
 }
 
-INLINE float round_to_tf32(float x) {
-  u32 bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-  return __uint_as_float(bits);
-}
-
-/// Moves kLines x kDepth elements of an operand to shared memory, by way of registers.
-template <class Operand, int kLines, bool kTf32>
+/// Moves kLines x kDepth elements of an operand to shared memory.
+template <class Operand, int kLines, int kDepth, int kPitch>
 struct Loader {
   static constexpr int kCount = kLines / 32;
   const int line = Operand::kIsAlongDepth ? threadIdx.x / 8 : threadIdx.x % 32;
-  const int k = 4 * (Operand::kIsAlongDepth ? threadIdx.x % 8 : threadIdx.x / 32);
+  const int first = 4 * (Operand::kIsAlongDepth ? threadIdx.x % 8 : threadIdx.x / 32);
   Operand operands[kCount];
   bool is_inside[kCount];
-  Quad loaded[kCount];
 
   template <class Args>
-  INLINE Loader(const Args& a, u32 batch, i64 first, i64 lines) {
+  INLINE Loader(const Args& a, u32 batch, i64 first_line, i64 lines) {
     UNROLL for (int i = 0; i < kCount; ++i) {
-      is_inside[i] = first + line + 32 * i < lines;
-      operands[i].place(a, batch, first + line + 32 * i);
+      is_inside[i] = first_line + line + 32 * i < lines;
+      operands[i].place(a, batch, first_line + line + 32 * i);
     }
   }
   template <class Args, class Index>
-  INLINE void fetch(const Args& a, Index start, Index depth) {
-    UNROLL for (int i = 0; i < kCount; ++i) {
-      loaded[i] = is_inside[i] && start + k < depth ? operands[i].load(a, start + k) : Quad{};
-    }
-  }
-  INLINE void put(float* tile) {
-    UNROLL for (int i = 0; i < kCount; ++i) {
-      UNROLL for (int l = 0; l < 4 && kTf32; ++l) loaded[i][l] = round_to_tf32(loaded[i][l]);
-      store_aligned<4>(tile + (line + 32 * i) * kPitch + k, loaded[i]);
+  INLINE void fetch(const Args& a, float* tile, Index start, Index end) {
+    UNROLL for (int k = first, part = 0; part < kDepth / 32; ++part, k += 32) {
+      const int count = scalar::min<Index>(4, end - start - k);
+      UNROLL for (int i = 0; i < kCount; ++i) operands[i].fetch(a, tile + (line + 32 * i) * kPitch + k, start + k,
+                                                                is_inside[i] ? count : 0);
     }
   }
 };
 
-/// Each thread sums every 16th row and column of the tile.
-template <int kRows, int kColumns>
+/// Each lane sums every fourth row and every eighth column of the patch.
 struct ExactSums {
-  float sums[kRows / 16][kColumns / 16] = {};
+  /// Between lines in shared memory, so that reads do not conflict.
+  static constexpr int kPadding = 4;
+  float sums[8][8] = {};
 
-  INLINE static int row(int i) { return threadIdx.x / 16 + 16 * i; }
-  INLINE static int column(int j) { return threadIdx.x % 16 + 16 * j; }
+  /// Eight elements of the depth.
+  template <int kPitch>
   INLINE void add(const float* left, const float* right) {
-#pragma unroll 2
-    for (int k = 0; k < kDepth; k += 4) {
-      Quad y[kColumns / 16];
-      UNROLL for (int j = 0; j < kColumns / 16; ++j) y[j] = load_aligned<4>(right + column(j) * kPitch + k);
-      UNROLL for (int i = 0; i < kRows / 16; ++i) {
-        const Quad x = load_aligned<4>(left + row(i) * kPitch + k);
+#pragma unroll 1
+    for (int k = 0; k < 8; k += 4) {
+      Quad y[8];
+      UNROLL for (int j = 0; j < 8; ++j) y[j] = load_aligned<4>(right + (threadIdx.x % 8 + 8 * j) * kPitch + k);
+      UNROLL for (int i = 0; i < 8; ++i) {
+        const Quad x = load_aligned<4>(left + (threadIdx.x % 32 / 8 + 4 * i) * kPitch + k);
         UNROLL for (int l = 0; l < 4; ++l) {
-          UNROLL for (int j = 0; j < kColumns / 16; ++j) sums[i][j] = fmaf(x[l], y[j][l], sums[i][j]);
+          UNROLL for (int j = 0; j < 8; ++j) sums[i][j] = fmaf(x[l], y[j][l], sums[i][j]);
         }
       }
     }
   }
-  INLINE void spill(float* tile, int pitch) const {
-    UNROLL for (int i = 0; i < kRows / 16; ++i) {
-      UNROLL for (int j = 0; j < kColumns / 16; ++j) tile[row(i) * pitch + column(j)] = sums[i][j];
-    }
+  INLINE void spill(float* patch) const {
+    float* const corner = patch + threadIdx.x % 32 / 8 * kPatchPitch + threadIdx.x % 8;
+    UNROLL for (int i = 0; i < 64; ++i) corner[i / 8 * 4 * kPatchPitch + i % 8 * 8] = sums[i / 8][i % 8];
   }
 };
 
-/// The eight warps form two rows of four, on tensor cores.
-template <int kRows, int kColumns>
 struct Tf32Sums {
-  float sums[kRows / 32][kColumns / 32][4] = {};
+  static constexpr int kPadding = 8;
+  float sums[2][8][4] = {};
 
-  INLINE static int row(int i) { return threadIdx.x / 128 * (kRows / 2) + 16 * i + threadIdx.x % 32 / 4; }
-  INLINE static int first_column(int j) { return threadIdx.x / 32 % 4 * (kColumns / 4) + 8 * j; }
+  /// The tensor cores expect elements t and t + 4 in lane 4g + t. Any two will do if both operands agree.
+  template <int kPitch>
+  INLINE static uint2 load_pair(const float* lines) {
+    const auto pair = load_aligned<2>(lines + threadIdx.x % 32 / 4 * kPitch + threadIdx.x % 4 * 2);
+    uint2 rounded;
+    asm("cvt.rna.tf32.f32 %0, %2; cvt.rna.tf32.f32 %1, %3;"
+        : "=r"(rounded.x), "=r"(rounded.y)
+        : "f"(pair[0]), "f"(pair[1]));
+    return rounded;
+  }
+  template <int kPitch>
   INLINE void add(const float* left, const float* right) {
-    UNROLL for (int k = threadIdx.x % 4, step = 0; step < kDepth / 8; ++step, k += 8) {
-      UNROLL for (int i = 0; i < kRows / 32; ++i) {
-        const u32* x = reinterpret_cast<const u32*>(left) + row(i) * kPitch + k;
-        UNROLL for (int j = 0; j < kColumns / 32; ++j) {
-          const u32* y = reinterpret_cast<const u32*>(right) + (first_column(j) + threadIdx.x % 32 / 4) * kPitch + k;
-          float* sum = sums[i][j];
-          asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-              : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-              : "r"(x[0]), "r"(x[8 * kPitch]), "r"(x[4]), "r"(x[8 * kPitch + 4]), "r"(y[0]), "r"(y[4]));
-        }
+    uint2 x[4];
+    UNROLL for (int i = 0; i < 4; ++i) x[i] = load_pair<kPitch>(left + 8 * i * kPitch);
+    UNROLL for (int j = 0; j < 8; ++j) {
+      const uint2 y = load_pair<kPitch>(right + 8 * j * kPitch);
+      UNROLL for (int i = 0; i < 2; ++i) {
+        float* sum = sums[i][j];
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+            : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+            : "r"(x[2 * i].x), "r"(x[2 * i + 1].x), "r"(x[2 * i].y), "r"(x[2 * i + 1].y), "r"(y.x), "r"(y.y));
       }
     }
   }
-  INLINE void spill(float* tile, int pitch) const {
-    UNROLL for (int i = 0; i < kRows / 32; ++i) {
-      UNROLL for (int j = 0; j < kColumns / 32; ++j) {
-        float* corner = tile + row(i) * pitch + first_column(j) + threadIdx.x % 4 * 2;
-        UNROLL for (int l = 0; l < 4; ++l) corner[l / 2 * 8 * pitch + l % 2] = sums[i][j][l];
-      }
+  INLINE void spill(float* patch) const {
+    float* const corner = patch + threadIdx.x % 32 / 4 * kPatchPitch + threadIdx.x % 4 * 2;
+    UNROLL for (int i = 0; i < 32; ++i) {
+      const float* pair = sums[i / 16][i % 8] + i / 8 % 2 * 2;
+      store_aligned<2>(corner + i / 8 * 8 * kPatchPitch + i % 8 * 8, {pair[0], pair[1]});
     }
   }
 };
 
-/// Adds up the tiles of the blocks that split the depth, in a fixed order. True in the one block that gets the total.
-template <int kRows, int kColumns>
-INLINE bool gather_splits(float* tile, int pitch, float* partials, u32* arrivals) {
-  constexpr int kElements = kRows * kColumns;
-  float* shares = partials + i64(blockIdx.x) * gridDim.y * kElements;
-  const auto in_tile = [&](int i) { return tile + i / kColumns * pitch + i % kColumns; };
-  for (int i = 4 * threadIdx.x; i < kElements; i += 4 * kThreads) {
-    store_aligned<4>(shares + blockIdx.y * kElements + i, load_aligned<4>(in_tile(i)));
-  }
-  __threadfence();
+INLINE void add_to(Quad& total, const Quad& part) { UNROLL for (int l = 0; l < 4; ++l) total[l] += part[l]; }
+
+/// Adds up the results of the blocks that split the depth, in a fixed order. True in the one block that gets the total.
+template <int kCount>
+INLINE bool gather_splits(Quad (&results)[kCount], float* partials, u32* arrivals) {
+  constexpr int kElements = 4 * kCount * kThreads;
+  float* const shares = partials + i64(blockIdx.x) * gridDim.y * kElements + 4 * threadIdx.x;
+  UNROLL for (int i = 0; i < kCount; ++i)
+      store_aligned<4>(shares + blockIdx.y * kElements + 4 * kThreads * i, results[i]);
   __syncthreads();
-  if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(arrivals + blockIdx.x, gridDim.y - 1) == gridDim.y - 1))
-    return false;
-  __threadfence();
-  for (int i = 4 * threadIdx.x; i < kElements; i += 4 * kThreads) {
-    Quad total = {};
-#pragma unroll 8
-    for (int split = 0; split < gridDim.y; ++split) {
-      const float4 share = __ldcg(reinterpret_cast<const float4*>(shares + split * kElements + i));
-      total = {total[0] + share.x, total[1] + share.y, total[2] + share.z, total[3] + share.w};
+  u32 earlier = 0;
+  if (threadIdx.x == 0) {
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(earlier)
+                 : "l"(arrivals + blockIdx.x), "r"(gridDim.y - 1)
+                 : "memory");
+  }
+  if (!__syncthreads_or(earlier == gridDim.y - 1)) return false;
+  constexpr int kAtOnce = 16 / kCount;
+  UNROLL for (int i = 0; i < kCount; ++i) results[i] = {};
+  for (int first = 0; first < gridDim.y; first += kAtOnce) {
+    float4 parts[16] = {};
+    UNROLL for (int i = 0; i < 16; ++i) {
+      const int split = first + i / kCount;
+      if (split < gridDim.y)
+        parts[i] = __ldcg(reinterpret_cast<const float4*>(shares + split * kElements) + i % kCount * kThreads);
     }
-    store_aligned<4>(in_tile(i), total);
+    UNROLL for (int i = 0; i < 16; ++i) add_to(results[i % kCount], {parts[i].x, parts[i].y, parts[i].z, parts[i].w});
   }
-  __syncthreads();
   return true;
 }
 
-/// Block x computes one tile of one of the batch's products, over the y-th share of the depth. `finish` takes kWidth
-/// columns of a row.
-template <class Left, class Right, template <int, int> class Sums, int kRows, int kColumns, int kWidth, bool kTf32,
-          class Index, class Args, class Finish>
-INLINE void run(const Args& a, i64 rows, i64 columns, Index depth, float* partials, u32* arrivals, Finish finish) {
+/// Block x computes one tile of one of the batch's products, over the y-th share of the depth. `locate` turns a batch,
+/// row and column into the epilogue's row and column.
+template <class Left, class Right, class Sums, class Epilogue, int kRows, int kColumns, int kDepth, int kStages,
+          class Index, class Args, class Locate>
+INLINE void run(const Args& a, i64 rows, i64 columns, Index depth, float* partials, u32* arrivals, Locate locate) {
+  constexpr int kPitch = kDepth + Sums::kPadding;
+  constexpr int kAcross = kColumns / kPatchColumns;
+  constexpr int kPatches = kRows / kPatchRows * kAcross;
+  constexpr int kSharers = kThreads / 32 / kPatches;
   const u32 across = (columns + kColumns - 1) / kColumns;
   const u32 down = (rows + kRows - 1) / kRows;
   const u32 batch = blockIdx.x / across / down;
@@ -178,34 +192,70 @@ INLINE void run(const Args& a, i64 rows, i64 columns, Index depth, float* partia
   const Index begin = share * blockIdx.y;
   const Index end = scalar::min<Index>(depth, begin + share);
 
-  float* const tile = reinterpret_cast<float*>(shared_memory);
-  Loader<Left, kRows, kTf32> left(a, batch, first_row, rows);
-  Loader<Right, kColumns, kTf32> right(a, batch, first_column, columns);
-  Sums<kRows, kColumns> sums;
-  if (Right::kIsConstant) right.fetch(a, begin, end);
-  take_turn();
-  if (!Right::kIsConstant) right.fetch(a, begin, end);
-  left.fetch(a, begin, end);
-  for (Index k = begin; k < end; k += kDepth) {
-    left.put(tile);
-    right.put(tile + kRows * kPitch);
-    __syncthreads();
-    left.fetch(a, k + kDepth, end);
-    right.fetch(a, k + kDepth, end);
-    sums.add(tile, tile + kRows * kPitch);
-    __syncthreads();
+  float* const memory = reinterpret_cast<float*>(shared_memory);
+  const auto left_tile = [&](int stage) { return memory + stage * (kRows + kColumns) * kPitch; };
+  const auto right_tile = [&](int stage) { return left_tile(stage) + kRows * kPitch; };
+  Loader<Left, kRows, kDepth, kPitch> left(a, batch, first_row, rows);
+  Loader<Right, kColumns, kDepth, kPitch> right(a, batch, first_column, columns);
+  if (!Right::kIsConstant) take_turn();
+#pragma unroll 1
+  for (int stage = 0; stage < kStages - 1 && begin + stage * kDepth < end; ++stage)
+    right.fetch(a, right_tile(stage), Index(begin + stage * kDepth), end);
+  if (Right::kIsConstant) take_turn();
+#pragma unroll 1
+  for (int stage = 0; stage < kStages - 1; ++stage) {
+    if (begin + stage * kDepth < end) left.fetch(a, left_tile(stage), Index(begin + stage * kDepth), end);
+    commit_copies();
   }
 
-  constexpr int kResultPitch = kColumns + 4;
-  sums.spill(tile, kResultPitch);
+  const int warp = threadIdx.x / 32;
+  Sums sums;
+  int stage = 0;
+  for (Index k = begin; k < end; k += kDepth, stage = stage + 1 == kStages ? 0 : stage + 1) {
+    await_copies<kStages - 2>();
+    __syncthreads();
+    if (const Index ahead = k + (kStages - 1) * kDepth; ahead < end) {
+      const int free = stage == 0 ? kStages - 1 : stage - 1;
+      left.fetch(a, left_tile(free), ahead, end);
+      right.fetch(a, right_tile(free), ahead, end);
+    }
+    commit_copies();
+#pragma unroll 1
+    for (int part = warp / kPatches * 8; part < kDepth; part += kSharers * 8) {
+      sums.template add<kPitch>(left_tile(stage) + warp % kPatches / kAcross * kPatchRows * kPitch + part,
+                                right_tile(stage) + warp % kAcross * kPatchColumns * kPitch + part);
+    }
+  }
   __syncthreads();
-  if (gridDim.y > 1 && !gather_splits<kRows, kColumns>(tile, kResultPitch, partials, arrivals)) return;
-  for (int i = kWidth * threadIdx.x; i < kRows * kColumns; i += kWidth * kThreads) {
-    const int row = i / kColumns;
-    const int column = i % kColumns;
-    if (first_row + row >= rows || first_column + column >= columns) continue;
-    finish(batch, first_row + row, first_column + column,
-           load_aligned<kWidth>(tile + row * kResultPitch + column).lanes);
+  sums.spill(memory + warp * kPatchRows * kPatchPitch);
+  __syncthreads();
+
+  constexpr int kCount = kRows * kColumns / 4 / kThreads;
+  const u32 column = 4 * threadIdx.x % kColumns;
+  const auto row_of = [](int i) { return 4 * (i * kThreads + threadIdx.x) / kColumns; };
+  Quad results[kCount] = {};
+  UNROLL for (int i = 0; i < kCount * kSharers; ++i) {
+    const u32 row = row_of(i % kCount);
+    const u32 patch = i / kCount * kPatches + row / kPatchRows * kAcross + column / kPatchColumns;
+    add_to(results[i % kCount],
+           load_aligned<4>(memory + (patch * kPatchRows + row % kPatchRows) * kPatchPitch + column % kPatchColumns));
+  }
+  if (partials != nullptr && gridDim.y > 1 && !gather_splits(results, partials, arrivals)) return;
+
+  // The loads of several epilogues are in flight together.
+  constexpr int kParts = 4 / Epilogue::kWidth;
+  constexpr int kAtOnce = kCount * kParts < 4 ? kCount * kParts : 4;
+  UNROLL for (int first = 0; first < kCount * kParts; first += kAtOnce) {
+    Epilogue epilogues[kAtOnce];
+    UNROLL for (int phase = 0; phase < 2 * kAtOnce; ++phase) {
+      const int i = (first + phase % kAtOnce) / kParts, lane = (first + phase % kAtOnce) % kParts * Epilogue::kWidth;
+      i64 at_row = first_row + row_of(i), at_column = first_column + column + lane;
+      if (at_row >= rows || at_column >= columns) continue;
+      locate(batch, at_row, at_column);
+      Epilogue& epilogue = epilogues[phase % kAtOnce];
+      if (phase < kAtOnce) epilogue.load_constants(a, at_row, at_column), epilogue.load(a, at_row, at_column);
+      else epilogue.finish(a, at_row, at_column, results[i].lanes + lane);
+    }
   }
 }
 

@@ -4,7 +4,7 @@
 // left is to add up those shares, which every block of the second kernel does for itself.
 #pragma once
 
-#include "loop.cuh"
+#include "projection.cuh"
 
 namespace gating {
 
@@ -50,30 +50,23 @@ struct Squeeze {
   }
 };
 
-/// Which image, tile of pixels and slice of channels a block has.
-template <int kTiles, int kChannels, int kSlice>
-struct Place {
-  static constexpr int kSlices = (kChannels + kSlice - 1) / kSlice;
-  const u32 image = blockIdx.x / (kSlices * kTiles);
-  const int tile = blockIdx.x / kSlices % kTiles;
-  const int first_channel = blockIdx.x % kSlices * kSlice;
-};
-
 /// The first kernel, where no convolution does its work along the way.
 template <int kPixels, int kTile, int kChannels, int kSlice, int kSqueezed, class T>
 INLINE void squeeze(const T* input, const float* weights, float scale, float* shares) {
   using Tail = Squeeze<kChannels, kSlice, kSqueezed>;
-  const Place<(kPixels + kTile - 1) / kTile, kChannels, kSlice> place;
-  const int channel = place.first_channel + threadIdx.x % Tail::kPairs * 2;
-  Tail tail(place.first_channel, weights, scale, shares);
+  constexpr int kSlices = (kChannels + kSlice - 1) / kSlice;
+  constexpr int kTiles = (kPixels + kTile - 1) / kTile;
+  const u32 first_channel = blockIdx.x % kSlices * kSlice;
+  const u32 channel = first_channel + threadIdx.x % Tail::kPairs * 2;
+  const T* const image = input + i64(blockIdx.x / (kSlices * kTiles)) * kPixels * kChannels + channel;
+  Tail tail(first_channel, weights, scale, shares);
   take_turn();
 #pragma unroll 16
   for (int i = 0; i < kTile; i += Tail::kGroups) {
-    const int pixel = place.tile * kTile + i + threadIdx.x / Tail::kPairs;
-    Vector<T, 2> pair = {};
-    if (pixel < kPixels && channel < kChannels)
-      pair = load_aligned<2>(input + (i64(place.image) * kPixels + pixel) * kChannels + channel);
-    const float values[2] = {to_float(pair[0]), to_float(pair[1])};
+    const int pixel = blockIdx.x / kSlices % kTiles * kTile + i + threadIdx.x / Tail::kPairs;
+    VectorWords<T, 2> pair = {};
+    if (pixel < kPixels && channel < kChannels) fetch_aligned(pair, image + pixel * kChannels);
+    const float values[2] = {to_float(pair.vector[0]), to_float(pair.vector[1])};
     tail.take(pixel, values);
   }
   tail.finish(nullptr);
@@ -81,78 +74,90 @@ INLINE void squeeze(const T* input, const float* weights, float scale, float* sh
 
 /// The second kernel. Each image has kShares rows of `shares`, and `weights` is [kChannels, kSqueezed] in rows of whole
 /// quads. `Hidden` and `Gate` are the layers' epilogues, and `Apply` is the loop that is given the gates.
-template <int kPixels, int kPasses, int kChannels, int kSlice, int kSqueezed, int kShares, int kQuadLanes, class Hidden,
-          class Gate, class Apply, class Args>
-INLINE void excite(const Args& a, const float* shares, const float* weights) {
+template <class S, int kSqueezed, int kShares, int kQuadLanes, class Hidden, class Gate, class Apply, class Args,
+          class Tail>
+INLINE void excite(const Args& a, const separable::Tile<S>& tile, const float* shares, const float* weights,
+                   Tail& tail) {
+  constexpr int kSlice = S::kTeams * S::kSlice;
   constexpr int kPitch = (kSqueezed + 3) / 4 * 4;
   constexpr int kGroups = kThreads / kQuadLanes;
   constexpr int kGates = (kSlice + kGroups - 1) / kGroups;
   constexpr int kVectors = kSlice / Apply::kWidth;
-  constexpr int kTile = kThreads / kVectors * kPasses;
-  __shared__ float gates[kSlice];
-  const Place<(kPixels + kTile - 1) / kTile, kChannels, kSlice> place;
-  const int quad = threadIdx.x % kQuadLanes * 4;
-  const int group = threadIdx.x / kQuadLanes;
-  const int column = threadIdx.x % kVectors * Apply::kWidth;
-  const auto has_gate = [&](int i) {
-    return group + i * kGroups < kSlice && place.first_channel + group + i * kGroups < kChannels;
-  };
-  const auto for_pixels = [&](auto visit) {
-    UNROLL for (int i = 0; i < kPasses; ++i) {
-      const int pixel = place.tile * kTile + (i * kThreads + threadIdx.x) / kVectors;
-      if (pixel < kPixels && place.first_channel + column < kChannels)
-        visit(i, u64(place.image) * kPixels + pixel, u32(place.first_channel + column));
-    }
-  };
+  constexpr int kPasses = (S::kTileWidth * kVectors + kThreads - 1) / kThreads;
+  __shared__ float sums_before_gates[kSlice];
+  __shared__ __align__(16) float gates[kSlice];
+  const u32 first_channel = tile.rank * kSlice;
+  const u32 quad = threadIdx.x % kQuadLanes * 4;
+  const u32 group = threadIdx.x / kQuadLanes;
+  const auto has_channel = [&](u32 column) { return column < kSlice && first_channel + column < S::kChannels; };
+  const auto pixel = [](int pass) { return (pass * kThreads + threadIdx.x) / kVectors; };
+  const auto column = [](int pass) { return (pass * kThreads + threadIdx.x) % kVectors * Apply::kWidth; };
+  const auto is_inside = [&](int pass) { return tile.has(pixel(pass)) && has_channel(column(pass)); };
 
   Hidden hidden;
-  Gate gate[kGates];
+  Gate gate;
   Apply apply[kPasses];
   Vector<float, 4> rows[kGates] = {};
-  if (quad < kSqueezed) hidden.load_constants(a, place.image, quad);
+  if (quad < kSqueezed) hidden.load_constants(a, tile.image, quad);
+  if (has_channel(threadIdx.x)) gate.load_constants(a, tile.image, first_channel + threadIdx.x);
   UNROLL for (int i = 0; i < kGates; ++i) {
-    const int channel = place.first_channel + group + i * kGroups;
-    if (has_gate(i) && quad == 0) gate[i].load_constants(a, place.image, channel);
-    if (has_gate(i) && quad < kSqueezed) rows[i] = load_aligned<4>(weights + channel * kPitch + quad);
+    const u32 own = group + i * kGroups;
+    if (has_channel(own) && quad < kSqueezed)
+      rows[i] = load_aligned<4>(weights + (first_channel + own) * kPitch + quad);
   }
-  for_pixels([&](int i, u64 row, u32 channel) { apply[i].load_constants(a, row, channel); });
+  UNROLL for (int i = 0; i < kPasses; ++i) {
+    if (is_inside(i)) apply[i].load_constants(a, tile.row(pixel(i)), first_channel + column(i));
+  }
+  commit_copies();
   take_turn();
 
-  constexpr int kLoads = (kShares + kGroups - 1) / kGroups;
+  UNROLL for (int i = 0; i < kPasses; ++i) {
+    if (is_inside(i)) apply[i].load(a, tile.row(pixel(i)), first_channel + column(i));
+  }
+  tail.load(a);
   float sums[4] = {};
 #pragma unroll 16
-  for (int i = 0; i < kLoads; ++i) {
-    const int share = group + i * kGroups;
+  for (int first = 0; first < kShares; first += kGroups) {
     Vector<float, 4> part = {};
-    if (share < kShares && quad < kSqueezed)
-      part = load_aligned<4>(shares + (i64(place.image) * kShares + share) * kPitch + quad);
+    if (first + group < kShares && quad < kSqueezed)
+      part = load_aligned<4>(shares + (i64(tile.image) * kShares + first + group) * kPitch + quad);
     UNROLL for (int l = 0; l < 4; ++l) sums[l] += part[l];
   }
-  for_pixels([&](int i, u64 row, u32 channel) { apply[i].load(a, row, channel); });
   const auto plus = [](float x, float y) { return x + y; };
   all_reduce<kGroups, kQuadLanes, kThreads, 4>(sums, plus);
 
   float products[kGates] = {};
   if (quad < kSqueezed) {
-    hidden.load(a, place.image, quad);
-    hidden.finish(a, place.image, quad, sums);
+    hidden.load(a, tile.image, quad);
+    hidden.finish(a, tile.image, quad, sums);
     UNROLL for (int i = 0; i < kGates; ++i) {
       UNROLL for (int l = 0; l < 4; ++l) products[i] += quad + l < kSqueezed ? hidden.out[l] * rows[i][l] : 0.0f;
     }
   }
   all_reduce<kQuadLanes, 1, kThreads, kGates>(products, plus);
   UNROLL for (int i = 0; i < kGates; ++i) {
-    if (!has_gate(i) || quad != 0) continue;
-    const int channel = place.first_channel + group + i * kGroups;
-    gate[i].load(a, place.image, channel);
-    gate[i].finish(a, place.image, channel, &products[i]);
-    gates[group + i * kGroups] = gate[i].out[0];
+    if (quad == 0 && group + i * kGroups < kSlice) sums_before_gates[group + i * kGroups] = products[i];
   }
   __syncthreads();
-  for_pixels([&](int i, u64 row, u32 channel) {
-    UNROLL for (int l = 0; l < Apply::kWidth; ++l) apply[i].given[0][l] = gates[column + l];
-    apply[i].finish(a, row, channel);
-  });
+  if (has_channel(threadIdx.x)) {
+    gate.load(a, tile.image, first_channel + threadIdx.x);
+    gate.finish(a, tile.image, first_channel + threadIdx.x, sums_before_gates + threadIdx.x);
+    gates[threadIdx.x] = gate.out[0];
+  }
+  __syncthreads();
+
+  UNROLL for (int i = 0; i < kPasses; ++i) {
+    float results[Apply::kWidth] = {};
+    if (is_inside(i)) {
+      const auto own = load_aligned<Apply::kWidth>(gates + column(i));
+      UNROLL for (int l = 0; l < Apply::kWidth; ++l) apply[i].given[0][l] = own[l];
+      apply[i].finish(a, tile.row(pixel(i)), first_channel + column(i));
+      UNROLL for (int l = 0; l < Apply::kWidth; ++l) results[l] = apply[i].out[l];
+    }
+    if (pixel(i) < S::kTileWidth) tail.take(pixel(i), column(i), results);
+  }
+  await_copies<0>();
+  tail.finish(a);
 }
 
 }  // namespace gating

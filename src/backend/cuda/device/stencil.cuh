@@ -5,18 +5,19 @@
 
 namespace stencil {
 
-/// Zero where the tap misses the input.
+/// Zero where the tap misses the input. The elements stay as they are stored, so that many loads can be in flight.
 template <int kWidth, bool kIsAligned, class Window, class Args>
-INLINE Vector<float, kWidth> load_tap(const Args& a, const Window& window, int row, int column, i64 channel) {
-  Vector<float, kWidth> result = {};
-  if (!window.has(a, row, column)) return result;
+INLINE auto load_tap(const Args& a, const Window& window, int row, int column, i64 channel) {
+  VectorWords<typename Window::Element, kWidth> result = {};
   const auto* address = window.at(a, row, column) + channel;
-  const auto loaded = kIsAligned ? load_aligned<kWidth>(address) : load_vector<kWidth>(address);
-  UNROLL for (int l = 0; l < kWidth; ++l) result[l] = to_float(loaded[l]);
+  if (window.has(a, row, column)) {
+    if constexpr (kIsAligned) fetch_aligned(result, address);
+    else result.vector = load_vector<kWidth>(address);
+  }
   return result;
 }
 
-template <int kWidth, class Window, class Args, class T, class Fold>
+template <bool kIsAligned, int kWidth, class Window, class Args, class T, class Fold>
 INLINE void pool(const Args& a, const Window& window, i64 channel, T (&result)[kWidth], Fold fold) {
   constexpr int kUnrolledRows = Window::kRows * Window::kColumns <= 25 ? Window::kRows : 1;
   constexpr int kUnrolledColumns = Window::kColumns <= 8 ? Window::kColumns : 4;
@@ -25,9 +26,11 @@ INLINE void pool(const Args& a, const Window& window, i64 channel, T (&result)[k
 #pragma unroll kUnrolledColumns
     for (int column = 0; column < Window::kColumns; ++column) {
       const bool is_inside = window.has(a, row, column);
-      decltype(load_vector<kWidth>(window.image)) loaded = {};
-      if (is_inside) loaded = load_vector<kWidth>(window.at(a, row, column) + channel);
-      UNROLL for (int l = 0; l < kWidth; ++l) result[l] = is_inside ? fold(result[l], loaded[l]) : result[l];
+      const auto loaded = load_tap<kWidth, kIsAligned>(a, window, row, column, channel);
+      UNROLL for (int l = 0; l < kWidth; ++l) {
+        const T folded = fold(result[l], loaded.vector[l]);
+        result[l] = is_inside ? folded : result[l];
+      }
     }
   }
 }
@@ -37,15 +40,16 @@ template <int kWidth, int kPixels, int kStride, bool kIsAligned, class Window, c
 INLINE void depthwise(const Args& a, const Window& window, const Weight* weights, int channels, int channel,
                       float (&sums)[kPixels][kWidth]) {
   constexpr int kSpan = (kPixels - 1) * kStride + Window::kColumns;
-  constexpr int kUnrolledRows = Window::kRows * kSpan <= 40 ? Window::kRows : 1;
+  constexpr int kUnrolledRows = Window::kRows * kSpan <= 50 ? Window::kRows : 1;
 #pragma unroll kUnrolledRows
   for (int row = 0; row < Window::kRows; ++row) {
-    Vector<float, kWidth> line[kSpan];
+    VectorWords<typename Window::Element, kWidth> line[kSpan];
     UNROLL for (int x = 0; x < kSpan; ++x) line[x] = load_tap<kWidth, kIsAligned>(a, window, row, x, channel);
     UNROLL for (int column = 0; column < Window::kColumns; ++column) {
       const auto tap = load_aligned<kWidth>(weights + (row * Window::kColumns + column) * channels + channel);
       UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
-        UNROLL for (int l = 0; l < kWidth; ++l) sums[pixel][l] += line[pixel * kStride + column][l] * to_float(tap[l]);
+        UNROLL for (int l = 0; l < kWidth; ++l) sums[pixel][l] +=
+            to_float(line[pixel * kStride + column].vector[l]) * to_float(tap[l]);
       }
     }
   }
@@ -65,7 +69,7 @@ INLINE void grouped(const Args& a, const Window& window, const Weight* weights, 
                                                 group * kChannels + first);
       UNROLL for (int c = 0; c < kRun; ++c) {
         const auto w = load_aligned<kWidth>(weights + i64(tap * kChannels + first + c) * filters + filter);
-        UNROLL for (int l = 0; l < kWidth; ++l) sums[l] += x[c] * to_float(w[l]);
+        UNROLL for (int l = 0; l < kWidth; ++l) sums[l] += to_float(x.vector[c]) * to_float(w[l]);
       }
     }
   }

@@ -46,6 +46,11 @@ std::optional<StepId> sole_reader(const Compilation& compilation, BufferId buffe
   return readers.size() == 1 && compilation.writers(buffer).size() == 1 ? std::optional(readers[0]) : std::nullopt;
 }
 
+std::optional<StepId> follower(const Compilation& compilation, const Loop& loop) {
+  const std::optional<BufferId> result = sole_result(compilation, loop);
+  return result ? sole_reader(compilation, *result) : std::nullopt;
+}
+
 bool reads_from(const Loop& loop, BufferId buffer) {
   return std::ranges::any_of(loop.code,
                              [&](const Instruction& op) { return op.reads_memory() && op.access.buffer == buffer; });

@@ -25,6 +25,8 @@ std::optional<BufferId> sole_result(const Compilation& compilation, const Loop& 
 /// The one step that reads a buffer with one writer.
 std::optional<StepId> sole_reader(const Compilation& compilation, BufferId buffer);
 bool reads_from(const Loop& loop, BufferId buffer);
+/// The step that alone reads the only result of `loop`.
+std::optional<StepId> follower(const Compilation& compilation, const Loop& loop);
 /// Each step after the first can run with those before it.
 bool can_run_together(const Compilation& compilation, std::span<const StepId> steps);
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "backend/cuda/loop_function.h"
+#include "backend/cuda/scalar_code.h"
+#include "backend/cuda/separable/projection.h"
 #include "backend/cuda/separable/squeeze_excite.h"
 #include "backend/cuda/separable/tiling.h"
 #include "base/convert.h"
@@ -14,12 +16,11 @@ namespace camshaft::cuda {
 namespace {
 
 constexpr int kChunk = 8;
+constexpr int kManyImages = 4;
 /// A thread holds its filter in registers.
 constexpr int kMaxTaps = 25;
 /// The patches of a convolution in front are gathered element by element, which suits the first layer of a network.
 constexpr int kMaxGatheredDepth = 32;
-/// Every tile reads all of the projection's weights.
-constexpr int kMaxProjected = 512;
 
 /// The convolution that makes the depthwise one's input.
 struct Expansion {
@@ -41,8 +42,6 @@ struct Block {
   std::optional<SqueezeExcite> gating;
   std::optional<DenseLayer> projection;
 };
-
-bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 
 bool is_tileable_depthwise(const Compilation& compilation, const Step& step) {
   if (step.kind != Step::Kind::kConv || !compilation.constant_view(step.inputs[1])) return false;
@@ -82,12 +81,6 @@ bool absorb_copy(const Compilation& compilation, const Loop& copy, Expansion& ex
   return true;
 }
 
-/// The step that alone reads the only result of `loop`.
-std::optional<StepId> follower(const Compilation& compilation, const Loop& loop) {
-  const std::optional<BufferId> result = sole_result(compilation, loop);
-  return result ? sole_reader(compilation, *result) : std::nullopt;
-}
-
 std::optional<Block> match_front(const Compilation& compilation, StepId first) {
   const Step& step = compilation.step(first);
   if (is_tileable_depthwise(compilation, step)) return Block{.steps = {first}, .depthwise = first};
@@ -120,82 +113,73 @@ void add_gating(const Compilation& compilation, Block& block) {
   if (!result || compilation.writers(*result).size() != 1) return;
   const WindowGeometry geometry(step);
   for (const StepId reader : compilation.readers(*result)) {
-    std::optional<SqueezeExcite> pattern = match_squeeze_excite(compilation, reader);
-    if (!pattern || pattern->input != *result || pattern->channels != geometry.groups ||
-        pattern->batch != geometry.batch())
-      continue;
-    std::vector<StepId> steps = block.steps;
-    steps.insert(steps.end(), pattern->steps.begin(), pattern->steps.end());
-    if (!can_run_together(compilation, steps)) continue;
-    block.steps = std::move(steps);
-    block.gating = std::move(pattern);
-    return;
+    std::optional<SqueezeExcite> pattern = match_squeeze_excite(compilation, reader, block.steps);
+    if (pattern && pattern->input == *result && pattern->channels == geometry.groups &&
+        pattern->batch == geometry.batch()) {
+      block.steps = pattern->steps;
+      block.gating = std::move(pattern);
+      return;
+    }
   }
 }
 
 void add_projection(const Compilation& compilation, Block& block) {
   const Step& step = compilation.step(block.depthwise);
-  const Loop epilogue = epilogue_of(compilation, step);
-  const std::optional<StepId> next = follower(compilation, epilogue);
-  std::optional<DenseLayer> layer = next ? as_dense_layer(compilation, *next) : std::nullopt;
-  if (!layer) return;
-  const View& rows = layer->input;
-  std::vector<StepId> steps = block.steps;
-  steps.push_back(*next);
-  if (sole_result(compilation, epilogue) != rows.buffer || !fills_temporary(compilation, rows, rows.shape) ||
-      rows.shape[1] != step.inputs[0].shape[3] || reads_from(layer->epilogue, rows.buffer) ||
-      layer->weights.shape[0] == 0 || layer->weights.shape[0] > kMaxProjected ||
-      !can_run_together(compilation, steps)) {
-    return;
+  block.projection =
+      match_projection(compilation, epilogue_of(compilation, step), step.inputs[0].shape[3], block.steps);
+  if (block.projection &&
+      compilation.buffer(block.projection->input.buffer).dtype != compilation.buffer(step.inputs[0].buffer).dtype) {
+    block.projection.reset();
   }
-  block.steps = std::move(steps);
-  block.projection = std::move(layer);
+  if (block.projection) block.steps.push_back(block.projection->step);
 }
 
 std::string load_row(KernelSource& source, const View& rows, const Shape& image) {
-  return format("return narrow_chunk<Sizes::T>(load_aligned<8>({} + (i64(image) * {} + (y * {} + x)) * {} + k));\n",
-                source.read(rows), (image[1] * image[2]).value(), image[2].value(), source.size(rows.strides[0]));
+  return format("fetch_aligned(chunk, {} + (i64(image) * {} + (y * {} + x)) * {} + k);\n", source.read(rows),
+                (image[1] * image[2]).value(), image[2].value(), source.size(rows.strides[0]));
 }
 
 std::string load_patch(KernelSource& source, const WindowGeometry& windows) {
   const std::string window = define_window(source, windows);
   return format(R"({0} window;
 window.place(a, image, y, x);
-Vector<float, 8> patch;
 UNROLL for (int i = 0; i < 8; ++i) {{
 const u32 tap = u32(k + i) / {1}, row = tap / window.kColumns, column = tap % window.kColumns;
-const bool is_inside = row < window.kRows && window.has(a, row, column);
-patch[i] = is_inside ? to_float(window.at(a, row, column)[u32(k + i) % {1} * i64({2})]) : 0.0f;
+const auto* element = window.at(a, row, column) + u32(k + i) % {1} * i64({2});
+if (row < window.kRows && window.has(a, row, column)) chunk.vector[i] = *element;
 }}
-return narrow_chunk<Sizes::T>(patch);
 )",
                 window, windows.channels().value(), source.size(windows.input.strides[3]));
 }
 
 void define_input(KernelSource& source, const Block& block, const View& image) {
+  const bool gathers = block.expansion && block.expansion->windows;
   const View own_rows = {{.buffer = image.buffer, .strides = {image.shape[3], 1}}, {}};
-  const std::string body = block.expansion && block.expansion->windows
-                               ? load_patch(source, *block.expansion->windows)
-                               : load_row(source, block.expansion ? block.expansion->rows : own_rows, image.shape);
-  source.define(
-      format("struct Input {{\nstatic INLINE uint4 load(const Args& a, u32 image, int y, int x, int k) {{\n{}}}\n}};\n",
-             body));
+  const View& input = gathers ? block.expansion->windows->input : block.expansion ? block.expansion->rows : own_rows;
+  const std::string body =
+      gathers ? load_patch(source, *block.expansion->windows) : load_row(source, input, image.shape);
+  source.define(format(R"(struct Input {{
+using Chunk = VectorWords<{}, 8>;
+static INLINE void fetch(Chunk& chunk, const Args& a, u32 image, int y, int x, int k) {{
+{}}}
+}};
+)",
+                       storage_type(source.compilation().buffer(input.buffer).dtype), body));
 }
 
 void define_sizes(KernelSource& source, const TilingProblem& problem, const Tiling& tiling) {
   const WindowGeometry& geometry = problem.geometry;
   source.define(format(R"(struct Sizes {{
-using T = {};
-static constexpr int kInputHeight = {}, kInputWidth = {}, kOutputHeight = {}, kOutputWidth = {}, kChannels = {};
-static constexpr int kRows = {}, kColumns = {}, kStride = {}, kTopPadding = {}, kLeftPadding = {}, kDepth = {};
-static constexpr int kTileHeight = {}, kTileWidth = {}, kSlice = {}, kStrip = {}, kTeams = {}, kTeamThreads = {};
+{}static constexpr int kInputHeight = {}, kInputWidth = {}, kDepth = {};
+static constexpr int kRows = {}, kColumns = {}, kStride = {}, kTopPadding = {}, kLeftPadding = {};
 }};
 )",
-                       storage_type(source.compilation().buffer(geometry.input.buffer).dtype),
-                       geometry.input.shape[1].value(), geometry.input.shape[2].value(), geometry.output[0].value(),
-                       geometry.output[1].value(), geometry.groups, geometry.kernel[0], geometry.kernel[1],
-                       geometry.strides[0], geometry.padding[0].value(), geometry.padding[1].value(), problem.depth,
-                       tiling.height, tiling.width, tiling.slice, tiling.strip, tiling.teams, tiling.team_threads));
+                       tile_sizes(source.compilation().buffer(geometry.input.buffer).dtype,
+                                  {geometry.output[0].value(), geometry.output[1].value(), geometry.groups}, tiling,
+                                  tiling.teams * tiling.team_threads),
+                       geometry.input.shape[1].value(), geometry.input.shape[2].value(), problem.depth,
+                       geometry.kernel[0], geometry.kernel[1], geometry.strides[0], geometry.padding[0].value(),
+                       geometry.padding[1].value()));
 }
 
 /// [filters, depth] in rows of whole chunks.
@@ -209,22 +193,17 @@ const void* dense_weights(Weights& weights, const Expansion& expansion, DType dt
 }
 
 /// Declares `tail`, and adds the calls that must follow.
-std::string declare_tail(KernelSource& source, const Block& block, const Tiling& tiling,
+std::string declare_tail(KernelSource& source, const Block& block, int64_t batch, const Tiling& tiling,
                          std::vector<Call>& later_calls) {
   Compilation& compilation = source.compilation();
   if (block.gating) {
     source.include("squeeze_excite.cuh");
     const Shares shares(compilation, *block.gating, tiling.blocks_per_image);
-    later_calls.push_back(excite_call(compilation, *block.gating, shares));
+    later_calls.push_back(excite_call(compilation, *block.gating, shares, batch));
     return format("gating::Squeeze<Sizes::kChannels, Sizes::kSlice, {}> tail(tile.first_channel, {});\n",
                   block.gating->squeezed(), squeeze_arguments(source, *block.gating, shares));
   }
-  if (!block.projection) return "separable::NoTail tail;\n";
-  const DType dtype = compilation.buffer(compilation.step(block.depthwise).inputs[0].buffer).dtype;
-  const std::string epilogue = define_loop_function(source, block.projection->epilogue, {.width = 4});
-  return format("separable::Projection<Sizes, {}, {}, {}> tail(a, tile, {});\n", block.projection->weights.shape[0],
-                epilogue, tiling.team_bytes,
-                source.weights(compilation.weights.dense(block.projection->weights, dtype), dtype));
+  return declare_projection(source, block.projection, tiling);
 }
 
 LoopFunctionOptions depthwise_options(const Block& block) {
@@ -235,7 +214,8 @@ LoopFunctionOptions depthwise_options(const Block& block) {
   return {.width = 2, .returned = block.gating ? block.gating->input : -1};
 }
 
-KernelPtr make_block(Compilation& compilation, const Block& block, const TilingProblem& problem, const Tiling& tiling) {
+std::vector<Call> block_calls(Compilation& compilation, const Block& block, const TilingProblem& problem,
+                              const Tiling& tiling) {
   const Step& step = compilation.step(block.depthwise);
   const View& image = step.inputs[0];
   const DType dtype = compilation.buffer(image.buffer).dtype;
@@ -257,29 +237,50 @@ KernelPtr make_block(Compilation& compilation, const Block& block, const TilingP
   std::vector<Call> calls;
   const std::string body =
       format("const separable::Tile<Sizes> tile;\n{}separable::run<Sizes, Input, {}, {}>(a, tile, {}, {}, tail);\n",
-             declare_tail(source, block, tiling, calls), expansion, epilogue, weights, taps);
+             declare_tail(source, block, problem.batch, tiling, calls), expansion, epilogue, weights, taps);
   const LaunchShape shape = {.grid = {image.shape[0] * tiling.blocks_per_image, 1, 1},
                              .threads = tiling.teams * tiling.team_threads,
                              .shared_bytes = tiling.shared_bytes,
                              .cluster = {block.projection ? tiling.ranks : 1, 1, 1}};
   calls.insert(calls.begin(), source.finish("depthwise_block", body, shape));
-  return make_kernel(std::move(calls));
+  return calls;
+}
+
+void append_if(std::vector<Call>& calls, std::vector<Call> more, SizeRef condition) {
+  for (Call& call : more) {
+    call.require(condition);
+    calls.push_back(std::move(call));
+  }
 }
 
 Selection select_tiling(Compilation& compilation, const Block& block) {
   if (block.steps.size() == 1) return {};
-  const TilingProblem problem = {.geometry = WindowGeometry(compilation.step(block.depthwise)),
+  const WindowGeometry geometry(compilation.step(block.depthwise));
+  const TilingProblem problem = {.geometry = geometry,
+                                 .batch = geometry.batch().hint(),
                                  .depth = block.expansion ? block.expansion->depth() : 0,
                                  .squeezed = block.gating ? block.gating->squeezed() : 0,
                                  .projected = block.projection ? block.projection->weights.shape[0] : 0};
+  // Tiles that spread one image over the GPU repeat too much work for many, so a batch that may grow gets a second set.
+  const Dim is_many = problem.batch < kManyImages ? is_less(kManyImages - 1, geometry.batch()) : 0;
+  TilingProblem many = problem;
+  many.batch = 4 * kManyImages;
   std::vector<std::function<KernelPtr()>> candidates;
   for (const Tiling& tiling : promising_tilings(problem, compilation.target)) {
-    candidates.emplace_back([&, tiling] { return make_block(compilation, block, problem, tiling); });
+    candidates.emplace_back([&, tiling] {
+      std::vector<Call> calls;
+      append_if(calls, block_calls(compilation, block, problem, tiling), compilation.sizes.add(1 - is_many));
+      if (is_many.upper() > 0) {
+        append_if(calls, block_calls(compilation, block, many, promising_tilings(many, compilation.target)[0]),
+                  compilation.sizes.add(is_many));
+      }
+      return make_kernel(std::move(calls));
+    });
   }
   if (candidates.empty()) return {};
   if (block.gating && compilation.is_private(block.gating->input, block.steps)) {
     // It is about to be scaled by its gates and rounded anyway, and its means are taken before this rounding.
-    compilation.schedule.buffers[block.gating->input].dtype = compilation.buffer(problem.geometry.input.buffer).dtype;
+    compilation.schedule.buffers[block.gating->input].dtype = compilation.buffer(geometry.input.buffer).dtype;
   }
   return {compilation.choose(block.steps, candidates), block.steps};
 }

@@ -5,6 +5,7 @@
 
 #include "backend/cuda/loop_function.h"
 #include "backend/cuda/scalar_code.h"
+#include "backend/cuda/separable/projection.h"
 #include "base/format.h"
 #include "base/memory.h"
 #include "passes/view.h"
@@ -19,7 +20,6 @@ constexpr int kSlice = 32;
 constexpr int kApplyWidth = 8;
 /// A thread holds its part of both layers' weights in registers.
 constexpr int kMaxSqueezed = 512;
-constexpr int kMaxPasses = 4;
 
 /// The factor, if the loop is one sum of what it loads, scaled by literals and stored.
 std::optional<double> scale_of_sum(const Loop& loop) {
@@ -89,11 +89,17 @@ bool applies_gates(const Step& step, const SqueezeExcite& pattern) {
          });
 }
 
+std::optional<Tiling> tiling_for(const Compilation& compilation, const SqueezeExcite& pattern, int64_t batch) {
+  const int64_t projected = pattern.projection ? pattern.projection->weights.shape[0] : 0;
+  return excite_tiling({batch, pattern.pixels, pattern.channels, pattern.squeezed(), projected}, compilation.target);
+}
+
 int64_t padded_squeezed(const SqueezeExcite& pattern) { return round_up<int64_t>(pattern.squeezed(), 4); }
 
 }  // namespace
 
-std::optional<SqueezeExcite> match_squeeze_excite(const Compilation& compilation, StepId mean) {
+std::optional<SqueezeExcite> match_squeeze_excite(const Compilation& compilation, StepId mean,
+                                                  const std::vector<StepId>& before) {
   SqueezeExcite pattern;
   const std::optional<BufferId> means = match_mean(compilation, compilation.step(mean), pattern);
   std::optional<DenseLayer> squeeze = means ? match_layer(compilation, *means, pattern.batch) : std::nullopt;
@@ -102,7 +108,8 @@ std::optional<SqueezeExcite> match_squeeze_excite(const Compilation& compilation
   const std::optional<BufferId> gates = excite ? sole_result(compilation, excite->epilogue) : std::nullopt;
   const std::optional<StepId> apply = gates ? sole_reader(compilation, *gates) : std::nullopt;
   if (!apply) return std::nullopt;
-  pattern.steps = {mean, squeeze->step, excite->step, *apply};
+  pattern.steps = before;
+  pattern.steps.insert(pattern.steps.end(), {mean, squeeze->step, excite->step, *apply});
   pattern.squeeze = *std::move(squeeze);
   pattern.excite = *std::move(excite);
   pattern.hidden = *hidden;
@@ -112,7 +119,11 @@ std::optional<SqueezeExcite> match_squeeze_excite(const Compilation& compilation
   const bool fits = pattern.channels % kApplyWidth == 0 && pattern.excite.weights.shape[0] == pattern.channels &&
                     pattern.squeezed() > 0 && pattern.squeezed() <= kMaxSqueezed &&
                     pattern.pixels * pattern.channels > 0 && pattern.pixels * pattern.channels <= kSmallSize;
-  if (!fits || !applies_gates(compilation.step(*apply), pattern)) return std::nullopt;
+  if (!fits || !applies_gates(compilation.step(*apply), pattern) || !can_run_together(compilation, pattern.steps))
+    return std::nullopt;
+  pattern.projection = match_projection(compilation, pattern.apply, pattern.channels, pattern.steps);
+  if (!tiling_for(compilation, pattern, 1)) pattern.projection.reset();
+  if (pattern.projection) pattern.steps.push_back(pattern.projection->step);
   return pattern;
 }
 
@@ -126,7 +137,7 @@ std::string squeeze_arguments(KernelSource& source, const SqueezeExcite& pattern
   return format("{}, {}, {}", weights, literal(DType::kF32, pattern.scale, 0), source.write(shares.buffer));
 }
 
-Call excite_call(Compilation& compilation, const SqueezeExcite& pattern, const Shares& shares) {
+Call excite_call(Compilation& compilation, const SqueezeExcite& pattern, const Shares& shares, int64_t batch) {
   KernelSource source(compilation);
   source.include("squeeze_excite.cuh");
   const auto kept = [&](const DenseLayer& layer, int width, BufferId result) {
@@ -134,28 +145,30 @@ Call excite_call(Compilation& compilation, const SqueezeExcite& pattern, const S
   };
   const std::string hidden = kept(pattern.squeeze, 4, pattern.hidden);
   const std::string gate = kept(pattern.excite, 1, pattern.gates);
+  const BufferId scaled = pattern.projection ? pattern.projection->input.buffer : -1;
   const std::string apply =
-      define_loop_function(source, pattern.apply, {.width = kApplyWidth, .given = {pattern.gates}});
+      define_loop_function(source, pattern.apply,
+                           {.width = kApplyWidth, .returned = scaled, .unstored = {scaled}, .given = {pattern.gates}});
+  const Tiling tiling = tiling_for(compilation, pattern, batch).value();
+  const DType operands = pattern.projection ? compilation.buffer(scaled).dtype : DType::kF32;
+  source.define(format("struct Sizes {{\n{}}};\n",
+                       tile_sizes(operands, {1, pattern.pixels, pattern.channels}, tiling, kThreads)));
   const void* weights = compilation.weights.dense(pattern.excite.weights, DType::kF32, padded_squeezed(pattern));
-
-  constexpr int64_t kPassPixels = kThreads * kApplyWidth / kSlice;
-  const int64_t slices = divide_up<int64_t>(pattern.channels, kSlice);
-  const int64_t image_passes = divide_up(pattern.pixels, kPassPixels);
-  const int64_t passes = std::clamp<int64_t>(
-      divide_up<int64_t>(pattern.batch.hint() * image_passes * slices, compilation.target.multiprocessors), 1,
-      std::min<int64_t>(kMaxPasses, image_passes));
-  const std::string body = format("gating::excite<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}>(a, {}, {});\n",
-                                  pattern.pixels, passes, pattern.channels, kSlice, pattern.squeezed(),
-                                  shares.per_image, std::bit_ceil<uint64_t>(padded_squeezed(pattern) / 4), hidden, gate,
-                                  apply, source.read(shares.buffer), source.weights(weights, DType::kF32));
-  return source.finish(
-      "excite", body,
-      {.grid = {pattern.batch * (slices * divide_up(image_passes, passes)), 1, 1}, .threads = kThreads});
+  const std::string body = format(
+      "const separable::Tile<Sizes> tile;\n{}gating::excite<Sizes, {}, {}, {}, {}, {}, {}>(a, tile, {}, {}, tail);\n",
+      declare_projection(source, pattern.projection, tiling), pattern.squeezed(), shares.per_image,
+      std::bit_ceil<uint64_t>(padded_squeezed(pattern) / 4), hidden, gate, apply, source.read(shares.buffer),
+      source.weights(weights, DType::kF32));
+  return source.finish("excite", body,
+                       {.grid = {pattern.batch * tiling.blocks_per_image, 1, 1},
+                        .threads = kThreads,
+                        .shared_bytes = tiling.shared_bytes,
+                        .cluster = {pattern.projection ? tiling.ranks : 1, 1, 1}});
 }
 
 Selection select_squeeze_excite(Compilation& compilation, StepId first) {
-  const std::optional<SqueezeExcite> pattern = match_squeeze_excite(compilation, first);
-  if (!pattern || !can_run_together(compilation, pattern->steps)) return {};
+  const std::optional<SqueezeExcite> pattern = match_squeeze_excite(compilation, first, {});
+  if (!pattern) return {};
   constexpr int64_t kPassPixels = kThreads * 2 / kSlice;
   const int64_t slices = divide_up<int64_t>(pattern->channels, kSlice);
   const int64_t tiles = std::max<int64_t>(1, compilation.target.multiprocessors / slices);
@@ -170,7 +183,7 @@ Selection select_squeeze_excite(Compilation& compilation, StepId first) {
              pattern->squeezed(), source.read(pattern->input), squeeze_arguments(source, *pattern, shares));
   const Call squeeze =
       source.finish("squeeze", body, {.grid = {pattern->batch * shares.per_image, 1, 1}, .threads = kThreads});
-  return {make_kernel({squeeze, excite_call(compilation, *pattern, shares)}), pattern->steps};
+  return {make_kernel({squeeze, excite_call(compilation, *pattern, shares, pattern->batch.hint())}), pattern->steps};
 }
 
 }  // namespace camshaft::cuda

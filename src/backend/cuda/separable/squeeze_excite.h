@@ -7,7 +7,7 @@
 namespace camshaft::cuda {
 
 struct SqueezeExcite {
-  /// The mean, the two layers and the loop that uses the gates.
+  /// Any steps before, then the mean, the two layers, the loop that uses the gates and any projection.
   std::vector<StepId> steps;
   /// Dense [batch, pixels, channels].
   BufferId input = -1;
@@ -21,12 +21,14 @@ struct SqueezeExcite {
   BufferId hidden = -1;
   BufferId gates = -1;
   Loop apply;
+  std::optional<DenseLayer> projection;
 
   int64_t squeezed() const { return squeeze.weights.shape[0]; }
 };
 
-/// The pattern that starts with step `mean`, if there is one.
-std::optional<SqueezeExcite> match_squeeze_excite(const Compilation& compilation, StepId mean);
+/// The pattern that starts with step `mean`, if there is one that can join the steps `before`.
+std::optional<SqueezeExcite> match_squeeze_excite(const Compilation& compilation, StepId mean,
+                                                  const std::vector<StepId>& before);
 
 /// Where the first kernel, with this many blocks for each image, leaves its shares of the first layer.
 struct Shares {
@@ -38,7 +40,8 @@ struct Shares {
 
 /// "weights, scale, shares": the last arguments of either kind of first kernel.
 std::string squeeze_arguments(KernelSource& source, const SqueezeExcite& pattern, const Shares& shares);
-Call excite_call(Compilation& compilation, const SqueezeExcite& pattern, const Shares& shares);
+/// Tiled to be fast for `batch` images.
+Call excite_call(Compilation& compilation, const SqueezeExcite& pattern, const Shares& shares, int64_t batch);
 
 Selector select_squeeze_excite;
 

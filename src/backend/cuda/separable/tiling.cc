@@ -1,6 +1,7 @@
 #include "backend/cuda/separable/tiling.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <tuple>
 
@@ -13,6 +14,10 @@ constexpr int kMaxThreads = 384;
 constexpr int kMaxTeams = 8;
 constexpr int kMaxClusterBlocks = 8;
 constexpr int kBarrierBytes = 16;
+constexpr int kStaticSharedBytes = 16 * 1024;
+/// From the second-level cache to one multiprocessor.
+constexpr int kBytesPerCycle = 48;
+constexpr int kMaxGatesPerThread = 12;
 constexpr int kMaxTileSide = 32;
 constexpr size_t kCandidates = 8;
 /// These bound the registers and the length of the unrolled code.
@@ -39,6 +44,19 @@ struct Work {
   int64_t sums = 0;
 };
 
+/// As `Projection` in device/projection.cuh lays out its work and memory.
+void add_projection(int64_t filters, int64_t warps, Tiling& tiling, Work& work) {
+  if (filters == 0) return;
+  const int64_t pixels = tiling.height * tiling.width;
+  const int64_t panels = divide_up<int64_t>(filters, 16);
+  const int64_t owned = divide_up<int64_t>(divide_up<int64_t>(pixels, 8) * panels, tiling.ranks);
+  work.products = divide_up(divide_up<int64_t>(pixels, 16) * panels, warps);
+  work.sums = divide_up(owned, warps);
+  tiling.shared_bytes +=
+      static_cast<int>(panels * tiling.teams * 1024 + round_up<int64_t>(pixels, 16) * (tiling.teams | 1) * 64 +
+                       tiling.ranks * owned * 512 + kBarrierBytes);
+}
+
 /// Also completes the tiling.
 Work work_of(const TilingProblem& problem, Tiling& tiling) {
   const WindowGeometry& geometry = problem.geometry;
@@ -56,24 +74,44 @@ Work work_of(const TilingProblem& problem, Tiling& tiling) {
   tiling.team_bytes =
       static_cast<int>(2 * tiling.teams * (work.cells * (tiling.slice + 8) + work.steps * 32 * tiling.slice));
   tiling.shared_bytes = tiling.team_bytes;
-  if (problem.projected == 0) return work;
-
-  const int64_t warps = tiling.teams * tiling.team_threads / 32;
-  const int64_t panels = divide_up<int64_t>(problem.projected, 16);
-  const int64_t owned = divide_up<int64_t>(divide_up<int64_t>(pixels, 8) * panels, tiling.ranks);
-  work.products = divide_up(divide_up<int64_t>(pixels, 16) * panels, warps);
-  work.sums = divide_up(owned, warps);
-  tiling.shared_bytes +=
-      static_cast<int>(panels * tiling.teams * 1024 + round_up<int64_t>(pixels, 16) * (tiling.teams | 1) * 64 +
-                       tiling.ranks * owned * 512 + kBarrierBytes);
+  add_projection(problem.projected, tiling.teams * tiling.team_threads / 32, tiling, work);
   return work;
 }
 
-bool fits(const TilingProblem& problem, const Target& target, const Tiling& tiling, const Work& work) {
+bool projection_fits(int64_t filters, const Target& target, const Tiling& tiling, const Work& work) {
   const int most_ranks = target.has_clusters() ? kMaxClusterBlocks : 1;
+  return filters == 0 || (work.products <= kMaxRounds && work.sums <= kMaxRounds && tiling.ranks <= most_ranks &&
+                          tiling.shared_bytes + kStaticSharedBytes <= target.shared_bytes);
+}
+
+/// The cycles of a whole kernel, from what each block does.
+struct BlockCost {
+  int64_t warps = 8;
+  /// Of one thread, without the projection's.
+  int64_t instructions = 0;
+  int64_t input_bytes = 0;
+  int64_t weight_bytes = 0;
+
+  int64_t cycles(int64_t batch, const Target& target, const Tiling& tiling, const Work& work) const {
+    const int64_t projecting = work.products * (40 + 16 * tiling.teams) + work.sums * (30 + 5 * tiling.ranks);
+    // Four schedulers issue an instruction per cycle, and one warp can use only about every third cycle.
+    const int64_t issuing = (instructions + projecting) * std::max<int64_t>(warps, 10) / 4;
+    const int64_t blocks = batch * tiling.blocks_per_image;
+    // Much of the weights' transfer hides behind the kernel before, if there is room beside that one.
+    const bool has_room = weight_bytes <= 64 * 1024 || 2 * blocks <= target.multiprocessors;
+    const int64_t loading = (input_bytes + (has_room ? weight_bytes / 2 : weight_bytes * 5 / 4)) / kBytesPerCycle;
+    // Clusters leave some multiprocessors unused.
+    const int usable = target.multiprocessors * (work.products > 0 && tiling.ranks > 2 ? 27 : 32) / 32;
+    const int64_t waves = std::max<int64_t>(1, divide_up<int64_t>(blocks, usable));
+    // A block that is alone on its multiprocessor leaves it idle while it waits for memory.
+    const int64_t waiting = waves > 2 && (warps > 8 || 2 * tiling.shared_bytes > target.shared_bytes) ? 1500 : 500;
+    return waves * (issuing + loading + waiting);
+  }
+};
+
+bool fits(const TilingProblem& problem, const Target& target, const Tiling& tiling, const Work& work) {
   return work.rounds <= kMaxRounds && 2 * work.rounds * work.steps <= kMaxOperandLoads &&
-         work.passes * tiling.strip <= kMaxPixelsPerThread && work.products <= kMaxRounds && work.sums <= kMaxRounds &&
-         tiling.shared_bytes <= target.shared_bytes && (problem.projected == 0 || tiling.ranks <= most_ranks);
+         work.passes * tiling.strip <= kMaxPixelsPerThread && projection_fits(problem.projected, target, tiling, work);
 }
 
 /// Roughly.
@@ -82,23 +120,13 @@ int64_t cycles_of(const TilingProblem& problem, const Target& target, const Tili
   const int64_t span = (tiling.strip - 1) * geometry.strides[0] + geometry.kernel[1];
   const int64_t fill = work.rounds * (problem.depth > 0 ? 40 + work.steps * (4 + tiling.slice) + 4 * tiling.slice : 20);
   const int64_t sum = work.passes * (20 + 3 * geometry.kernel[0] * span + tiling.strip * (2 * geometry.taps() + 25));
-  const int64_t project = work.products * (40 + 16 * tiling.teams) + work.sums * (30 + 5 * tiling.ranks);
-  constexpr int kSetup = 100;
-  // Four schedulers issue an instruction per cycle, and one warp can use only about every third cycle.
-  const int64_t warps = tiling.teams * tiling.team_threads / 32;
-  const int64_t issuing = (kSetup + fill + sum + project) * std::max<int64_t>(warps, 10) / 4;
-
-  constexpr int kBytesPerCycle = 48;
   const int64_t channels = tiling.slice * tiling.teams;
-  const int64_t inputs = 2 * work.cells * (problem.depth > 0 ? problem.depth : channels);
-  // Much of the weights' transfer hides behind the kernel before.
-  const int64_t weights = channels * (problem.depth + problem.projected);
-  // Clusters leave some multiprocessors unused.
-  const int usable = target.multiprocessors * (problem.projected > 0 && tiling.ranks > 2 ? 27 : 32) / 32;
-  const int64_t waves =
-      std::max<int64_t>(1, divide_up<int64_t>(geometry.batch().hint() * tiling.blocks_per_image, usable));
-  const int64_t shares = 4 * tiling.blocks_per_image * problem.squeezed;
-  return waves * (issuing + (inputs + weights) / kBytesPerCycle) + shares / kBytesPerCycle;
+  const BlockCost cost = {.warps = tiling.teams * tiling.team_threads / 32,
+                          .instructions = 100 + fill + sum,
+                          .input_bytes = 2 * work.cells * (problem.depth > 0 ? problem.depth : channels),
+                          .weight_bytes = 2 * channels * (problem.depth + problem.projected)};
+  const int64_t share_bytes = 4 * tiling.blocks_per_image * problem.squeezed;
+  return cost.cycles(problem.batch, target, tiling, work) + share_bytes / kBytesPerCycle;
 }
 
 /// The ways of forming a block, with the tile left open.
@@ -137,6 +165,30 @@ std::vector<Tiling> promising_tilings(const TilingProblem& problem, const Target
     if (is_new && chosen.size() < kCandidates) chosen.push_back(tiling);
   }
   return chosen;
+}
+
+std::optional<Tiling> excite_tiling(const ExciteProblem& problem, const Target& target) {
+  constexpr int kThreads = 256;
+  const auto quad_lanes = static_cast<int64_t>(std::bit_ceil<uint64_t>(divide_up<int64_t>(problem.squeezed, 4)));
+  std::multimap<int64_t, Tiling> by_cost;
+  for (int teams = 1; teams <= std::min<int64_t>(kMaxTeams, divide_up<int64_t>(problem.channels, 32)); ++teams) {
+    const int64_t channels = 32 * teams;
+    const int64_t gates = divide_up<int64_t>(channels * quad_lanes, kThreads);
+    if (gates > kMaxGatesPerThread && teams > 1) break;
+    for (int width = 8; width * channels <= 8 * kThreads * kMaxRounds; width += 8) {
+      Tiling tiling = {.width = width, .slice = 32, .teams = teams};
+      tiling.ranks = static_cast<int>(divide_up(problem.channels, channels));
+      tiling.blocks_per_image = divide_up<int64_t>(problem.pixels, width) * tiling.ranks;
+      Work work = {.passes = divide_up<int64_t>(width * channels, 8 * kThreads)};
+      add_projection(problem.projected, kThreads / 32, tiling, work);
+      const BlockCost cost = {.instructions = 250 + 25 * gates + 60 * work.passes,
+                              .input_bytes = 2 * width * channels,
+                              .weight_bytes = channels * (4 * problem.squeezed + 2 * problem.projected)};
+      if (projection_fits(problem.projected, target, tiling, work))
+        by_cost.emplace(cost.cycles(problem.batch, target, tiling, work), tiling);
+    }
+  }
+  return by_cost.empty() ? std::nullopt : std::optional(by_cost.begin()->second);
 }
 
 }  // namespace camshaft::cuda

@@ -29,6 +29,8 @@ struct Tiling {
 struct TilingProblem {
   /// With constant sizes but for the batch.
   WindowGeometry geometry;
+  /// The number of images to be fast for.
+  int64_t batch = 1;
   /// Of the dense product in front, or 0.
   int64_t depth = 0;
   /// The width of the squeeze layer behind, or 0.
@@ -39,5 +41,17 @@ struct TilingProblem {
 
 /// A few that fit, the one estimated to be fastest first.
 std::vector<Tiling> promising_tilings(const TilingProblem& problem, const Target& target);
+
+/// The second kernel of squeeze and excite, whose tiles are runs of pixels.
+struct ExciteProblem {
+  int64_t batch = 1;
+  int64_t pixels = 0;
+  int64_t channels = 0;
+  int64_t squeezed = 0;
+  int64_t projected = 0;
+};
+
+/// There is always one if nothing is projected.
+std::optional<Tiling> excite_tiling(const ExciteProblem& problem, const Target& target);
 
 }  // namespace camshaft::cuda
