@@ -18,6 +18,19 @@ def field(tag, value):
     return varint(tag << 3 | 2) + varint(len(data)) + data
 
 
+def fields(message):
+    """The values by tag, for a message of only varints and byte strings."""
+    found, rest = {}, iter(message)
+
+    def number(first):
+        return first if first < 128 else first & 127 | number(next(rest)) << 7
+
+    for byte in rest:
+        key, value = number(byte), number(next(rest))
+        found.setdefault(key >> 3, []).append(bytes(next(rest) for _ in range(value)) if key & 2 else value)
+    return found
+
+
 def entries(tag, mapping):
     return b"".join(field(tag, field(1, key) + field(2, value)) for key, value in mapping.items())
 
