@@ -161,6 +161,7 @@ Minifloat minifloat_format(DType dtype) {
 }
 
 double highest_finite(DType dtype) {
+  if (dtype > DType::kF64) reject("expected a type of real numbers, got {}", to_string(dtype));
   if (dtype == DType::kBool) return 1;
   if (is_integer(dtype)) return std::ldexp(1.0, bit_width(dtype) - int{is_signed_integer(dtype)}) - 1;
   if (dtype == DType::kF32) return std::numeric_limits<float>::max();

@@ -225,6 +225,8 @@ CASES = {
     "conv_explicit": (lambda x: tf.nn.conv2d(x, KERNEL, [1, 2, 1, 1], [[0, 0], [1, 2], [0, 1], [0, 0]]), IMAGE),
     "conv_dilated": (lambda x: tf.nn.conv2d(x, KERNEL, 1, "SAME", dilations=2), IMAGE),
     "conv_atrous": (lambda x: tf.nn.atrous_conv2d(x, KERNEL, 2, "SAME"), IMAGE),
+    "conv_atrous_one_axis": (lambda x: tf.nn.convolution(x[:, 0], KERNEL[0], dilations=[3]), IMAGE),
+    "depthwise_atrous": (lambda x: tf.nn.depthwise_conv2d(x, KERNEL, [1] * 4, "SAME", dilations=[2, 3]), IMAGE),
     "conv_grouped": (lambda x: tf.nn.conv2d(x, KERNEL[:, :, :2], 2, "SAME"), IMAGE),
     "conv_transposed": (lambda x: tf.nn.conv2d_transpose(x, KERNEL.swapaxes(2, 3), [2, 14, 11, 6], 2, "SAME"), IMAGE),
     "depthwise": (lambda x: tf.nn.depthwise_conv2d(x, KERNEL, [1, 2, 2, 1], "SAME"), IMAGE),

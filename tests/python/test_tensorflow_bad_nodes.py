@@ -45,7 +45,9 @@ def run_random_node(op, chance):
     attrs = {}
     for attr in map(fields, definition.get(4, [])):
         keeps_default = 3 in attr and chance.random() < 0.7
-        attrs[attr[1][0].decode()] = tf.AttrValue.parse(attr[3][0]).value if keeps_default else make_attr(attr[2][0].decode(), chance)
+        attrs[attr[1][0].decode()] = (
+            tf.AttrValue.parse(attr[3][0]).value if keeps_default else make_attr(attr[2][0].decode(), chance)
+        )
     operands = [x for argument in definition.get(2, []) for x in make_operands(fields(argument), attrs, chance)]
     feeds = {f"x{i}": x for i, x in enumerate(operands) if chance.random() < 0.5}
     graph = node("y", op, *(f"x{i}" for i in range(len(operands))), **attrs)

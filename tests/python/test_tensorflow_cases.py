@@ -51,3 +51,13 @@ def test_case(cases, name, device):
 def test_engine_file_needs_no_other(cases, name, device):
     model, inputs, expected = load(cases / "tensorflow" / name)
     assert_matches(camshaft.Session(camshaft.Session(model).serialize(), device).run(inputs), expected)
+
+
+@pytest.mark.parametrize("name", ["generated_keras_gru_frozen", "tfnet_keras_lstm", "dl4j_atrous_conv"])
+def test_spelled_out_layers_become_one_step(cases, name):
+    model, inputs, expected = load(cases / "tensorflow" / name)
+    session = camshaft.Session(model, profiling=True)
+    session.run(inputs, outputs=list(expected))
+    executed = {record.op_type for record in session.profile}
+    assert executed & {"While", "StatelessWhile", "Conv2D"}
+    assert not executed & {"TensorListGetItem", "SpaceToBatchND", "BatchToSpaceND"}

@@ -30,6 +30,14 @@ struct Handle {
   std::optional<Dim> length;
 };
 
+/// Says that a value is SpaceToBatchND of `whole`. TensorFlow spells a dilated convolution as a plain one between that
+/// and BatchToSpaceND. Keeping track of the whole through the convolution leaves those two unused.
+struct Blocked {
+  Value whole;
+  /// One size for each axis, and 1 on the batch and channel axes.
+  Sizes block;
+};
+
 /// The state of lowering one module.
 class Lowering {
  public:
@@ -48,6 +56,11 @@ class Lowering {
   /// The file that a string tensor names, which must be one that the model may read.
   std::filesystem::path file_named(Value name) const;
 
+  void note_blocks(Value value, Blocked blocked) { blocked_.emplace(value.id(), std::move(blocked)); }
+  const Blocked* find_blocks(Value value) const {
+    return blocked_.contains(value.id()) ? &blocked_.at(value.id()) : nullptr;
+  }
+
   /// Its results are the function's `outputs`, ascending.
   const Plan& plan_of(const FunctionName& function, const std::set<int>& outputs);
   /// Inlines a function. Results other than `outputs` are absent.
@@ -61,6 +74,7 @@ class Lowering {
   const Plan& main_;
   Variables variables_;
   std::map<const Node*, Handle> handles_;
+  std::map<int, Blocked> blocked_;
   std::map<std::pair<std::string, std::set<int>>, Plan> function_plans_;
   int depth_ = 0;
   size_t lowered_steps_ = 0;

@@ -45,9 +45,34 @@ Value linear_space(const Call& call) {
   return where(equal(steps, last), call.scalar(1), start + steps * ((call.scalar(1) - start) / last));
 }
 
+// A convolution over one axis adds a second and drops it again, so these two keep track of blocks.
+
+Value add_axis(const Call& call) {
+  const int axis = normalize_axis(call.static_integer(1), call[0].rank() + 1);
+  const Value result = unsqueeze(call[0], {axis});
+  if (const Blocked* blocked = call.lowering().find_blocks(call[0]); blocked != nullptr && axis > 0) {
+    Sizes block = blocked->block;
+    block.insert(block.begin() + axis, 1);
+    call.lowering().note_blocks(result, {unsqueeze(blocked->whole, {axis}), block});
+  }
+  return result;
+}
+
+Value drop_axes(const Call& call, const Sizes& axes) {
+  const Value result = squeeze(call[0], axes);
+  const Blocked* blocked = call.lowering().find_blocks(call[0]);
+  const int axis = axes.size() == 1 ? normalize_axis(axes[0], call[0].rank()) : 0;
+  if (blocked != nullptr && axis > 0 && blocked->block[axis] == 1) {
+    Sizes block = blocked->block;
+    block.erase(block.begin() + axis);
+    call.lowering().note_blocks(result, {squeeze(blocked->whole, axes), block});
+  }
+  return result;
+}
+
 Value squeeze_axes(const Call& call) {
   Sizes axes = call.integers("squeeze_dims");
-  if (!axes.empty()) return squeeze(call[0], axes);
+  if (!axes.empty()) return drop_axes(call, axes);
   for (int64_t axis = 0; const Dim& dim : call[0].shape()) {
     if (dim.lower() <= 1 && static_size(call.module(), dim, "which sizes are 1") == 1) axes.push_back(axis);
     ++axis;
@@ -181,6 +206,12 @@ Sizes block_shape(const Call& call) {
   return block;
 }
 
+Sizes on_every_axis(Sizes block, int rank) {
+  block.insert(block.begin(), 1);
+  block.resize(rank, 1);
+  return block;
+}
+
 /// Takes [N, rows, block rows, columns, block columns..., rest] to [blocks..., N, rows, columns..., rest].
 Sizes blocks_first(int64_t spatial, int64_t rank) {
   Sizes order;
@@ -206,7 +237,10 @@ Value space_to_batch(const Call& call) {
   }
   const Shape rest = sub_shape(x.shape(), std::ssize(block) + 1);
   const Value blocks = reshape(x, joined(cells, rest));
-  return reshape(transpose(blocks, blocks_first(std::ssize(block), blocks.rank())), joined(result, rest));
+  const Value batched =
+      reshape(transpose(blocks, blocks_first(std::ssize(block), blocks.rank())), joined(result, rest));
+  call.lowering().note_blocks(batched, {x, on_every_axis(block, x.rank())});
+  return batched;
 }
 
 Value batch_to_space(const Call& call) {
@@ -218,7 +252,9 @@ Value batch_to_space(const Call& call) {
   Sizes order(x.rank());
   for (int64_t next = 0; const int64_t axis : blocks_first(std::ssize(block), x.rank())) order[axis] = next++;
   for (size_t i = 0; i < block.size(); ++i) result[i + 1] = result[i + 1] * block[i];
-  x = reshape(transpose(x, order), result);
+  const Blocked* blocked = call.lowering().find_blocks(call[0]);
+  const bool is_undone = blocked != nullptr && blocked->block == on_every_axis(block, call[0].rank());
+  x = is_undone ? blocked->whole : reshape(transpose(x, order), result);
   for (int i = 0; i < std::ssize(block); ++i) x = slice(x, i + 1, before[i], x.dim(i + 1) - before[i] - after[i]);
   return x;
 }
@@ -264,8 +300,7 @@ constexpr Definition kDefinitions[] = {
     {"Reshape", "tensor:T shape:Tshape -> output:T; Tshape=Int32",
      [](const Call& call) { return reshape_inferring(call[0], call.dims(1), /*zero_copies=*/false); }},
     {"Squeeze", "input:T -> output:T; squeeze_dims:list(int)=[]", squeeze_axes},
-    {"ExpandDims", "input:T dim:Tdim -> output:T; Tdim=Int32",
-     [](const Call& call) { return unsqueeze(call[0], {call.static_integer(1)}); }},
+    {"ExpandDims", "input:T dim:Tdim -> output:T; Tdim=Int32", add_axis},
     {"Transpose", "x:T perm:Tperm -> y:T; Tperm=Int32",
      [](const Call& call) { return transpose(call[0], call.static_integers(1)); }},
     {"ConjugateTranspose", "x:T perm:Tperm -> y:T; Tperm=Int32",

@@ -68,20 +68,37 @@ Sizes kernel_of(Value filter) {
   return {shape.begin(), shape.end() - 2};
 }
 
+Value apply_weights(const Call& call, const Layout& layout, Value weights, int64_t groups) {
+  Window window = layout.window();
+  const Value x = layout.input(0), y = conv(x, weights, {}, window, groups);
+  const auto is_plain = [](const Sizes& steps) { return element_count(steps) == 1; };
+  const Blocked* blocked = call.lowering().find_blocks(x);
+  if (blocked != nullptr && blocked->block.back() == 1 && call.text("padding") == "VALID" && is_plain(window.strides) &&
+      is_plain(window.dilations)) {
+    window.dilations.assign(blocked->block.begin() + 1, blocked->block.end() - 1);
+    call.lowering().note_blocks(y, {conv(blocked->whole, weights, {}, window, groups), blocked->block});
+  }
+  return layout.output(y);
+}
+
 Value convolve(const Call& call) {
   const int rank = call.op() == "Conv" ? call[1].rank() : rank_of(call);
   const Layout layout(call, rank);
   const Value x = layout.input(0), filter = call.ranked(1, rank);
   const Dim groups = floor_div(x.dim(-1), filter.dim(-2));
-  return layout.output(conv(x, move_axis(filter, -1, 0), {}, layout.window(),
-                            static_size(call.module(), groups, "the number of channels")));
+  return apply_weights(call, layout, move_axis(filter, -1, 0),
+                       static_size(call.module(), groups, "the number of channels"));
+}
+
+/// With one group for each channel of the input.
+std::pair<Value, int64_t> depthwise_weights(const Call& call) {
+  const Sizes shape = static_shape(call.ranked(1, 4), "the filter's shape");
+  return {move_axis(reshape(call[1], {shape[0], shape[1], 1, shape[2] * shape[3]}), -1, 0), shape[2]};
 }
 
 Value convolve_depthwise(const Call& call) {
-  const Layout layout(call, 4);
-  const Sizes shape = static_shape(call.ranked(1, 4), "the filter's shape");
-  const Value weights = move_axis(reshape(call[1], {shape[0], shape[1], 1, shape[2] * shape[3]}), -1, 0);
-  return layout.output(conv(layout.input(0), weights, {}, layout.window(), shape[2]));
+  const auto [weights, groups] = depthwise_weights(call);
+  return apply_weights(call, Layout(call, 4), weights, groups);
 }
 
 /// The gradient of a convolution by its input, which is how transposed convolutions are spelt.
@@ -100,9 +117,8 @@ Value convolve_backward(const Call& call) {
       require_shape(y, joined(joined({y.dim(0)}, forward.output), {y.dim(-1)}), call.describe_input(2));
   if (!call.op().starts_with("Depthwise"))
     return layout.output(conv_transpose(checked, move_axis(filter, -1, 0), {}, window, sizes));
-  const Sizes shape = static_shape(filter, "the filter's shape");
-  const Value weights = move_axis(reshape(filter, {shape[0], shape[1], 1, shape[2] * shape[3]}), -1, 0);
-  return layout.output(conv_transpose(checked, weights, {}, window, sizes, shape[2]));
+  const auto [weights, groups] = depthwise_weights(call);
+  return layout.output(conv_transpose(checked, weights, {}, window, sizes, groups));
 }
 
 Value max_pool(const Call& call) {
