@@ -224,8 +224,10 @@ class ProgramBuilder {
     for (int i = 0; i <= last_kernel; ++i) {
       for (const auto* buffers : {&segment.kernels[i]->reads, &segment.kernels[i]->writes}) {
         for (const BufferId id : *buffers) {
-          if (!is_touched[id])
-            lifetimes[id] = {.buffer = id, .first = i, .typical_bytes = bytes_of(schedule.buffers[id]).hint()};
+          if (!is_touched[id]) {
+            const Dim bytes = bytes_of(schedule.buffers[id]);
+            lifetimes[id] = {.buffer = id, .first = i, .typical_bytes = bytes.hint(), .size = bytes.identity()};
+          }
           lifetimes[id].last = program_.options.memory_pool ? i : last_kernel;
           is_touched[id] = true;
         }
@@ -238,7 +240,8 @@ class ProgramBuilder {
       if (is_touched[id] && buffer.kind == Buffer::Kind::kTemporary) temporaries.push_back(lifetimes[id]);
       if (is_touched[id] && buffer.kind == Buffer::Kind::kConstant) segment.constant_addresses[id] = upload(buffer);
     }
-    segment.plan = MemoryPlan(std::move(temporaries));
+    segment.plan =
+        MemoryPlan(std::move(temporaries), program_.options.device.is_cpu() && program_.options.threads != 1);
     return is_touched;
   }
 

@@ -45,10 +45,10 @@ const PackedWeights& Compilation::pack(const Filters& filters, const Gemm& gemm,
   return weights;
 }
 
-const float* Compilation::pack_depthwise(const Filters& filters) {
+DepthwiseFilters Compilation::pack_depthwise(const Filters& filters) {
   const float* weights = store_.pack_depthwise(filters);
   context_.release_constant(filters.constant);
-  return weights;
+  return {{weights, filters.shape[0]}, static_cast<int32_t>(filters.shape[3])};
 }
 
 View Compilation::left_operand(const Step& step, const View& view, const Gemm& gemm) {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "backend/backend.h"
+#include "backend/cpu/depthwise_math.h"
 #include "backend/cpu/weights.h"
 
 namespace camshaft::cpu {
@@ -24,7 +25,7 @@ class Compilation {
   /// `view`, which is [columns, tap rows, tap columns, depth], if it is a constant with fixed sizes.
   std::optional<Filters> constant_filters(const View& view, int64_t groups = 1) const;
   const PackedWeights& pack(const Filters& filters, const Gemm& gemm, FilterTransform transform = {});
-  const float* pack_depthwise(const Filters& filters);
+  DepthwiseFilters pack_depthwise(const Filters& filters);
 
   /// `view` in the type that `gemm` reads, with strides and offset that count its "floats". Adds a kernel if need be.
   View left_operand(const Step& step, const View& view, const Gemm& gemm);

@@ -28,7 +28,7 @@ ConvGeometry::ConvGeometry(const Step& step, const View& input, SizeTable& sizes
 
 Images ConvGeometry::layout(const Frame& frame) const {
   const auto resolve = [&](const Axis& axis) {
-    WindowAxis window = axis.fixed;
+    ConvAxis window = axis.fixed;
     window.padding = frame[axis.padding];
     window.input = frame[axis.input];
     window.output = frame[axis.output];

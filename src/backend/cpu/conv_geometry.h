@@ -7,7 +7,7 @@
 namespace camshaft::cpu {
 
 /// How windows lie along the height or the width.
-struct WindowAxis {
+struct ConvAxis {
   int64_t taps = 1;
   int64_t stride = 1;
   int64_t dilation = 1;
@@ -26,8 +26,8 @@ struct Images {
   /// A row for each pixel.
   Rows<const float> pixels;
   int64_t count = 0;
-  WindowAxis y;
-  WindowAxis x;
+  ConvAxis y;
+  ConvAxis x;
 
   const float* at(int64_t image, int64_t row, int64_t column) const {
     return pixels.data + ((image * y.input + row) * x.input + column) * pixels.stride;
@@ -47,7 +47,7 @@ class ConvGeometry {
 
  private:
   struct Axis {
-    WindowAxis fixed;
+    ConvAxis fixed;
     SizeRef padding;
     SizeRef input;
     SizeRef output;

@@ -15,8 +15,8 @@ class DepthwiseKernel final : public Kernel {
   DepthwiseKernel(const Step& step, const View& input, const Filters& filters, Compilation& compilation)
       : geometry_(step, input, compilation.context().sizes),
         writer_(step, compilation.context()),
-        weights_{compilation.pack_depthwise(filters), filters.groups},
-        channels_(filters.groups),
+        filters_(compilation.pack_depthwise(filters)),
+        channels_(filters.shape[0]),
         math_(choose_depthwise()) {}
 
   void run(const Frame& frame) const override {
@@ -25,7 +25,7 @@ class DepthwiseKernel final : public Kernel {
     const int64_t per_row = divide_up(images.x.output, kRowPiece);
     const int64_t sums = writer_.is_direct() ? 0 : std::min(images.x.output, kRowPiece) * channels_;
     const Scratch scratch = queue_of(frame).scratch(sums * sizeof(float));
-    const int64_t work = images.output_pixels() * channels_ * images.y.taps * images.x.taps / 2;
+    const int64_t work = images.output_pixels() * channels_ * filters_.group_size * images.y.taps * images.x.taps / 2;
     share_work(frame, images.count * images.y.output * per_row, work, [&](int64_t begin, int64_t end, int thread) {
       for (int64_t piece = begin; piece < end; ++piece) {
         convolve(frame, images, piece / per_row, piece % per_row * kRowPiece, destination, scratch.of(thread));
@@ -41,14 +41,14 @@ class DepthwiseKernel final : public Kernel {
     const Patch patch{row, row + 1, column, std::min(column + kRowPiece, images.x.output), channels_};
     const DepthwiseInput input{{images.at(line / images.y.output, 0, 0), images.pixels.stride}};
     const int64_t pixel = line * images.x.output + column;
-    if (writer_.is_direct()) return math_.convolve(images, input, patch, weights_, destination.at(pixel, 0));
-    math_.convolve(images, input, patch, weights_, {.output = {sums, channels_}});
+    if (writer_.is_direct()) return math_.convolve(images, input, patch, filters_, destination.at(pixel, 0));
+    math_.convolve(images, input, patch, filters_, {.output = {sums, channels_}});
     writer_.store(frame, {sums, channels_, pixel, patch.end_column - column, 0, channels_});
   }
 
   ConvGeometry geometry_;
   ResultWriter writer_;
-  Rows<const float> weights_;
+  DepthwiseFilters filters_;
   int64_t channels_;
   DepthwiseMath math_;
 };
@@ -56,8 +56,9 @@ class DepthwiseKernel final : public Kernel {
 }  // namespace
 
 bool is_depthwise(const Filters& filters, const Compilation& compilation) {
-  return filters.shape[3] == 1 && filters.shape[0] == filters.groups &&
-         filters.groups >= compilation.float_gemm().lanes;
+  const int64_t lanes = compilation.float_gemm().lanes;
+  const int64_t group_size = filters.shape[3];
+  return filters.shape[0] == filters.groups * group_size && lanes % group_size == 0 && filters.shape[0] >= lanes;
 }
 
 bool try_add_depthwise(const Step& step, const Filters& filters, Compilation& compilation) {

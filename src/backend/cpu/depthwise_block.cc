@@ -15,9 +15,7 @@ namespace camshaft::cpu {
 namespace {
 
 // A band is done in steps of about this many pixels.
-const int64_t kStepPixels = getenv("SF") ? atoi(getenv("SF")) : 112;
-// Neighbouring bands both expand the rows where they meet. A band should be so many times as high as that overlap.
-const int64_t kRowsPerOverlap = getenv("RO") ? atoi(getenv("RO")) : 3;
+constexpr int64_t kStepPixels = 112;
 
 /// The steps of a block. All but `depthwise` may be absent.
 struct BlockSteps {
@@ -55,8 +53,10 @@ struct Pointwise {
   ResultWriter writer;
 };
 
-bool suits_bands(int64_t height, int64_t overlap, int threads) {
-  return threads == 1 || height >= kRowsPerOverlap * std::max<int64_t>(overlap, 2) * threads;
+/// Neighbouring bands both expand the rows where they meet, which costs more the deeper the expansion is.
+bool suits_bands(int64_t height, int64_t overlap, int64_t expansion_depth, int threads) {
+  const int64_t least_band = std::max<int64_t>(overlap * expansion_depth / 32, 6);
+  return threads == 1 || height >= std::max(least_band, 3 * overlap) * threads;
 }
 
 class DepthwiseBlockKernel final : public Kernel {
@@ -66,8 +66,8 @@ class DepthwiseBlockKernel final : public Kernel {
                        Compilation& compilation)
       : geometry_(*steps.depthwise, steps.depthwise->inputs[0], compilation.context().sizes),
         writer_(*steps.depthwise, compilation.context()),
-        weights_{compilation.pack_depthwise(filters), filters.groups},
-        channels_(filters.groups),
+        filters_(compilation.pack_depthwise(filters)),
+        channels_(filters.shape[0]),
         math_(choose_depthwise()),
         input_(input, compilation.context()),
         totals_(totals) {
@@ -125,7 +125,8 @@ class DepthwiseBlockKernel final : public Kernel {
 
     const int threads = pool_of(frame).size();
     plan.shares = projection_ ? 1 : panel_count();
-    const bool prefers_bands = plan.shares == 1 || suits_bands(y.input, y.span() - y.stride, threads);
+    const bool prefers_bands =
+        plan.shares == 1 || suits_bands(y.input, y.span() - y.stride, expansion_->weights.depth, threads);
     const int64_t tasks = prefers_bands ? count : count * plan.shares;
     if (tasks < 4 * threads) plan.bands = std::clamp<int64_t>(y.output, 1, threads / std::gcd<int64_t>(tasks, threads));
 
@@ -145,7 +146,7 @@ class DepthwiseBlockKernel final : public Kernel {
   }
 
   void run_band(const Frame& frame, const Plan& plan, int64_t index, int64_t share, float* scratch) const {
-    const WindowAxis& y = plan.images.y;
+    const ConvAxis& y = plan.images.y;
     const int64_t band = index % plan.bands;
     const int64_t end_row = y.output * (band + 1) / plan.bands;
     const int64_t panels = panel_count() / plan.shares;
@@ -165,7 +166,7 @@ class DepthwiseBlockKernel final : public Kernel {
         Destination to = plan.convolved.at(pixel, panel.first_column);
         if (projection_) to.output = wide.at(0, panel.first_column);
         patch.channels = panel.columns;
-        math_.convolve(plan.images, input, patch, weights_.at(0, panel.first_column), to);
+        math_.convolve(plan.images, input, patch, filters_.from(panel.first_column), to);
         if (totals != nullptr) math_.add_rows(to.output, pixels, panel.columns, totals);
       }
       if (projection_) project(frame, plan, pixel, pixels, part.is_first, scratch);
@@ -231,7 +232,7 @@ class DepthwiseBlockKernel final : public Kernel {
 
   ConvGeometry geometry_;
   ResultWriter writer_;
-  Rows<const float> weights_;
+  DepthwiseFilters filters_;
   int64_t channels_;
   DepthwiseMath math_;
   ViewRef input_;
@@ -316,9 +317,11 @@ size_t add_depthwise_block(std::span<const Step> steps, Compilation& compilation
   std::optional<Step> sum;
   if (middle + 1 < steps.size()) {
     const Step& next = steps[middle + 1];
-    const int64_t overlap = block.expansion != nullptr ? filters->shape[1] - 1 : 0;
+    const int64_t overlap =
+        block.expansion != nullptr ? filters->shape[1] - depthwise.node->attributes.integers("strides")[0] : 0;
     if (is_pointwise(next, compilation) && is_only_reader(next.inputs[0], stored, compilation) &&
-        suits_bands(depthwise.result_shape[1].hint(), overlap, compilation.threads())) {
+        suits_bands(depthwise.result_shape[1].hint(), overlap, steps[0].inputs[0].shape.back().hint(),
+                    compilation.threads())) {
       block.projection = &next;
     }
     sum = sum_of_totals(next, *stored, depthwise.result_shape, compilation.threads());
@@ -333,7 +336,8 @@ size_t add_depthwise_block(std::span<const Step> steps, Compilation& compilation
                          : compilation.left_operand(steps[0], steps[0].inputs[0],
                                                     compilation.gemm_for(steps[0], steps[0].inputs[0].shape[1]));
   const BufferId totals =
-      sum ? context.schedule.add_temporary(DType::kF32, images.shape[0] * compilation.threads() * filters->groups) : -1;
+      sum ? context.schedule.add_temporary(DType::kF32, images.shape[0] * compilation.threads() * filters->shape[0])
+          : -1;
   Kernel& kernel = compilation.add(std::make_unique<DepthwiseBlockKernel>(block, input, *filters, totals, compilation),
                                    covered, {{input}});
   if (!sum) return covered.size();

@@ -19,19 +19,20 @@ namespace {
 // Their sums and a row of seven weights fit 16 registers.
 constexpr int kPixels = 7;
 constexpr int kAnyTaps = 0;
+constexpr hn::ScalableTag<int32_t> kIndices;
 
 /// Adds one row of taps. Each input is loaded once for all the windows that cover it. Bit i of `inside` tells
 /// whether cell `x` + i lies in the image.
-template <int kTaps, int kStride, bool kIsInside>
-HWY_INLINE void add_taps(const WindowAxis& axis, int64_t x, uint32_t inside, Rows<const float> pixels,
-                         Rows<const float> weights, Floats (&sums)[kPixels]) {
+template <int kTaps, int kStride, bool kIsInside, class Arrange>
+HWY_INLINE void add_taps(const ConvAxis& axis, int64_t x, uint32_t inside, Rows<const float> pixels,
+                         Rows<const float> weights, Arrange arrange, Floats (&sums)[kPixels]) {
   if constexpr (kTaps == kAnyTaps) {
     for (int64_t tap = 0; tap < axis.taps; ++tap) {
       const Floats weight = hn::LoadU(kFloats, weights.data + tap * weights.stride);
       CAMSHAFT_UNROLL for (int i = 0; i < kPixels; ++i) {
         const int64_t position = x + tap * axis.dilation + i * axis.stride;
         if (!kIsInside && !axis.contains(position)) continue;
-        sums[i] = hn::MulAdd(hn::LoadU(kFloats, pixels.data + position * pixels.stride), weight, sums[i]);
+        sums[i] = hn::MulAdd(arrange(hn::LoadU(kFloats, pixels.data + position * pixels.stride)), weight, sums[i]);
       }
     }
   } else {
@@ -42,7 +43,7 @@ HWY_INLINE void add_taps(const WindowAxis& axis, int64_t x, uint32_t inside, Row
     const float* pixel = pixels.data + x * pixels.stride;
     CAMSHAFT_UNROLL for (int cell = 0; cell < (kPixels - 1) * kStride + kTaps; ++cell, advance(pixel, pixels.stride)) {
       if (!kIsInside && (inside >> cell & 1) == 0) continue;
-      const Floats value = in_register(hn::LoadU(kFloats, pixel));
+      const Floats value = in_register(arrange(hn::LoadU(kFloats, pixel)));
       CAMSHAFT_UNROLL for (int i = 0; i < kPixels; ++i) {
         const int tap = cell - i * kStride;
         if (tap >= 0 && tap < kTaps) sums[i] = hn::MulAdd(value, taps[tap], sums[i]);
@@ -53,20 +54,22 @@ HWY_INLINE void add_taps(const WindowAxis& axis, int64_t x, uint32_t inside, Row
 
 /// What the pixels of one output row share.
 struct Line {
-  WindowAxis x;
+  ConvAxis x;
   DepthwiseInput input;
   int64_t dilation = 0;
   int64_t channels = 0;
+  int32_t group_size = 1;
   /// The input rows under the windows that lie in the image, and the weights from their first tap on.
   int64_t first_y = 0;
   int64_t end_y = 0;
   Rows<const float> weights;
 };
 
-template <int kTaps, int kStride, bool kIsInside>
+template <int kTaps, int kStride, bool kHasGroups, bool kIsInside>
 HWY_INLINE void convolve_pixels(const Line& line, int64_t x, const VectorWriter& writer, int64_t pixel, int64_t count) {
   const auto cells_before = [&](int64_t end) { return (1U << std::clamp<int64_t>(end - x, 0, 31)) - 1; };
   const uint32_t inside = cells_before(line.x.input) & ~cells_before(0);
+  const auto group_starts = hn::And(hn::Iota(kIndices, 0), hn::Set(kIndices, -line.group_size));
   const int64_t pixel_stride = line.input.pixels.stride;
   const int64_t row_stride = line.x.input * pixel_stride;
   for (int64_t next = 0; next < line.channels; next += kLanes) {
@@ -78,43 +81,53 @@ HWY_INLINE void convolve_pixels(const Line& line, int64_t x, const VectorWriter&
     Rows<const float> weights{line.weights.data + channel, line.weights.stride};
     for (int64_t y = line.first_y; y < line.end_y; y += line.dilation) {
       const float* row = line.input.pixels.data + (y & line.input.row_mask) * row_stride + channel;
-      add_taps<kTaps, kStride, kIsInside>(line.x, x, inside, {row, pixel_stride}, weights, sums);
-      weights.data += line.x.taps * weights.stride;
+      for (int32_t member = 0; member < (kHasGroups ? line.group_size : 1); ++member) {
+        // Each lane gets this member of its own group.
+        const auto members = hn::IndicesFromVec(kFloats, hn::Add(group_starts, hn::Set(kIndices, member)));
+        const auto arrange = [&](Floats values)
+                                 HWY_ATTR { return kHasGroups ? hn::TableLookupLanes(values, members) : values; };
+        add_taps<kTaps, kStride, kIsInside>(line.x, x, inside, {row, pixel_stride}, weights, arrange, sums);
+        weights.data += line.x.taps * weights.stride;
+      }
     }
     writer.write(sums, kIsInside ? kPixels : count, pixel, channel, kLanes);
   }
 }
 
-template <int kTaps, int kStride>
-void convolve_patch(const Images& images, const DepthwiseInput& input, const Patch& patch, Rows<const float> weights,
-                    const Finishing& finishing) {
+template <int kTaps, int kStride, bool kHasGroups = false>
+void convolve_patch(const Images& images, const DepthwiseInput& input, const Patch& patch,
+                    const DepthwiseFilters& filters, const Finishing& finishing) {
   const VectorWriter writer(finishing);
-  const WindowAxis y = images.y;
+  const ConvAxis y = images.y;
   const int64_t width = patch.end_column - patch.first_column;
-  Line line{.x = images.x, .input = input, .dilation = y.dilation, .channels = patch.channels};
+  Line line{.x = images.x,
+            .input = input,
+            .dilation = y.dilation,
+            .channels = patch.channels,
+            .group_size = filters.group_size};
   for (int64_t row = patch.first_row; row < patch.end_row; ++row) {
     line.end_y = std::min(y.start(row) + y.span(), y.input);
-    line.weights = weights;
+    line.weights = filters.weights;
     for (line.first_y = y.start(row); line.first_y < std::min<int64_t>(line.end_y, 0); line.first_y += y.dilation) {
-      line.weights.data += line.x.taps * weights.stride;
+      line.weights.data += line.group_size * line.x.taps * line.weights.stride;
     }
     const int64_t pixel = (row - patch.first_row) * line.x.output;
     for (int64_t done = 0; done < width; done += kPixels) {
       const int64_t x = line.x.start(patch.first_column + done);
       const int64_t end = x + (kPixels - 1) * line.x.stride + line.x.span();
       if (x >= 0 && end <= line.x.input && done + kPixels <= width) {
-        convolve_pixels<kTaps, kStride, true>(line, x, writer, pixel + done, kPixels);
+        convolve_pixels<kTaps, kStride, kHasGroups, true>(line, x, writer, pixel + done, kPixels);
       } else {
-        convolve_pixels<kTaps, kStride, false>(line, x, writer, pixel + done, width - done);
+        convolve_pixels<kTaps, kStride, kHasGroups, false>(line, x, writer, pixel + done, width - done);
       }
     }
     if (finishing.has_rest) finish(finishing.rest, pixel, width, patch.channels);
   }
 }
 
-void convolve(const Images& images, const DepthwiseInput& input, const Patch& patch, Rows<const float> weights,
+void convolve(const Images& images, const DepthwiseInput& input, const Patch& patch, const DepthwiseFilters& filters,
               const Destination& destination) {
-  const WindowAxis& x = images.x;
+  const ConvAxis& x = images.x;
   const auto is = [&](int taps, int stride) { return x.taps == taps && x.stride == stride && x.dilation == 1; };
   const auto function = is(3, 1)   ? convolve_patch<3, 1>
                         : is(3, 2) ? convolve_patch<3, 2>
@@ -122,7 +135,8 @@ void convolve(const Images& images, const DepthwiseInput& input, const Patch& pa
                         : is(5, 2) ? convolve_patch<5, 2>
                         : is(7, 1) ? convolve_patch<7, 1>
                                    : convolve_patch<kAnyTaps, 0>;
-  function(images, input, patch, weights, Finishing(destination));
+  const auto for_groups = is(3, 1) ? convolve_patch<3, 1, true> : convolve_patch<kAnyTaps, 0, true>;
+  (filters.group_size == 1 ? function : for_groups)(images, input, patch, filters, Finishing(destination));
 }
 
 HWY_FLATTEN void add_rows(Rows<float> matrix, int64_t rows, int64_t columns, float* totals) {

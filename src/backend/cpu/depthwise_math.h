@@ -20,11 +20,21 @@ struct DepthwiseInput {
   int64_t row_mask = -1;
 };
 
+/// A convolution whose groups fit a vector, and have as many outputs as inputs, runs as a depthwise one does.
+struct DepthwiseFilters {
+  /// [tap rows, group size, tap columns] rows of channels.
+  Rows<const float> weights;
+  /// A power of two.
+  int32_t group_size = 1;
+
+  DepthwiseFilters from(int64_t channel) const { return {weights.at(0, channel), group_size}; }
+};
+
 /// The routines for one instruction set.
 struct DepthwiseMath {
-  /// `weights` has a row for each tap. Row 0 of `destination` is the patch's first pixel.
-  void (*convolve)(const Images& images, const DepthwiseInput& input, const Patch& patch, Rows<const float> weights,
-                   const Destination& destination) = nullptr;
+  /// Row 0 of `destination` is the patch's first pixel.
+  void (*convolve)(const Images& images, const DepthwiseInput& input, const Patch& patch,
+                   const DepthwiseFilters& filters, const Destination& destination) = nullptr;
   void (*add_rows)(Rows<float> matrix, int64_t rows, int64_t columns, float* totals) = nullptr;
 };
 

@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "backend/cpu/epilogue.h"
+#include "backend/cpu/normal_table.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
@@ -198,6 +199,19 @@ HWY_INLINE V erf(D d, V x) {
 
 template <class D, class V>
 HWY_INLINE V gelu(D d, V x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if constexpr (sizeof(V) == 64) {
+    const V position = clamp(d, hn::Mul(x, hn::Set(d, NormalTable::kPiecesPerUnit)), -16.0F, 15.0F);
+    const __m512i piece = _mm512_maskz_cvtps_epi32(0xffff, position.raw);
+    const V offset{_mm512_maskz_reduce_ps(0xffff, position.raw, _MM_FROUND_NO_EXC)};
+    const auto term = [&](int i) HWY_ATTR {
+      const float* table = kNormalTable.coefficients[i].data();
+      return V{_mm512_permutex2var_ps(hn::Load(d, table).raw, piece, hn::Load(d, table + 16).raw)};
+    };
+    const V upper = hn::MulAdd(hn::MulAdd(term(4), offset, term(3)), offset, term(2));
+    return hn::Mul(x, hn::MulAdd(hn::MulAdd(upper, offset, term(1)), offset, term(0)));
+  }
+#endif
   const V tail = normal_tail(d, hn::Abs(x));
   return hn::Mul(x, hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(hn::Set(d, 1.0F), tail)));
 }

@@ -80,8 +80,8 @@ const float* WeightStore::pack_depthwise(const Filters& filters) {
   if (data != nullptr) return data;
   const Sizes& shape = filters.shape;
   const Sizes& strides = filters.strides;
-  const Tensor dense = gather_strided(filters.constant, {shape[1], shape[2], shape[0]},
-                                      {strides[1], strides[2], strides[0]}, filters.offset);
+  const Tensor dense = gather_strided(filters.constant, {shape[1], shape[3], shape[2], shape[0]},
+                                      {strides[1], strides[3], strides[2], strides[0]}, filters.offset);
   data = allocate(dense.size());
   convert(dense.data(), dense.dtype(), data, DType::kF32, dense.size());
   return data;

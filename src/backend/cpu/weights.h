@@ -88,7 +88,7 @@ class WeightStore {
   explicit WeightStore(std::shared_ptr<ThreadPool> pool) : pool_(std::move(pool)) {}
 
   const PackedWeights& pack(const Filters& filters, const Gemm& gemm, FilterTransform transform = {});
-  /// Filters of depth 1 as a dense [taps, columns].
+  /// As a dense [tap rows, depth, tap columns, columns].
   const float* pack_depthwise(const Filters& filters);
   /// Any other layout, which `fill` makes the first time that `key` is seen.
   const void* pack_bytes(const Sizes& key, int64_t bytes, const std::function<void(void*, ThreadPool&)>& fill);

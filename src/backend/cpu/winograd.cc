@@ -11,6 +11,7 @@ namespace {
 
 // Enough tiles to hide the fetching of transformed filters. Images with fewer use the filters as they are.
 const int64_t kBlockTiles = getenv("WT") ? atoi(getenv("WT")) : 25;
+constexpr int64_t kLeastSharedTiles = 8;
 // With fewer channels, the transforms cost what the products save.
 constexpr int64_t kLeastChannels = 16;
 
@@ -51,7 +52,8 @@ class WinogradKernel final : public Kernel {
     const int64_t unit = transforms_ahead_ ? 1 : math_.tile_group;
     const int64_t units = divide_up(tiles, unit);
     int64_t blocks = divide_up(units, kBlockTiles / unit);
-    if (blocks > 1 && (transforms_ahead_ || blocks >= pool.size()))
+    // Threads that keep to their own tiles transform each only once, but all read all the filters.
+    if (blocks > 1 || tiles >= kLeastSharedTiles * pool.size())
       blocks = std::min(round_up<int64_t>(blocks, pool.size()), units);
     const int64_t panels = packed_->panels.count();
     const int64_t shares = std::min(pool.size() / std::gcd<int64_t>(blocks, pool.size()), panels);
@@ -61,7 +63,11 @@ class WinogradKernel final : public Kernel {
       const int64_t first = units * block / blocks * unit;
       const int64_t padded = units * (block + 1) / blocks * unit - first;
       const Block work{images, first, std::min(padded, tiles - first), padded, workspace(scratch.of(thread), padded)};
-      run_panels(frame, work, destination, panels * (task % shares) / shares, panels * (task % shares + 1) / shares);
+      const int64_t first_panel = panels * (task % shares) / shares;
+      const bool is_last = task + 1 == blocks * shares * (thread + 1) / pool.size();
+      const Upcoming following = following_weights(*packed_, shares > 1 ? thread : 0, pool.size());
+      run_panels(frame, work, destination, first_panel, panels * (task % shares + 1) / shares,
+                 is_last && following.data != nullptr ? following.data : packed_->of(packed_->panels[first_panel]));
     });
   }
 
@@ -105,15 +111,14 @@ class WinogradKernel final : public Kernel {
     return memory;
   }
 
-  void run_panels(const Frame& frame, const Block& block, const Destination& destination, int64_t first,
-                  int64_t end) const {
+  void run_panels(const Frame& frame, const Block& block, const Destination& destination, int64_t first, int64_t end,
+                  const float* following) const {
     std::fill_n(block.memory.zeros, depth_, 0.0F);
     int64_t transformed_group = -1;
     for (int64_t position = first; position < end; ++position) {
       const Panel panel = packed_->panels[position];
       if (std::exchange(transformed_group, panel.group) != panel.group) transform_inputs(block, panel.group);
-      const float* upcoming = packed_->of(packed_->panels[position + 1 < end ? position + 1 : first]);
-      multiply(block, panel, upcoming);
+      multiply(block, panel, position + 1 < end ? packed_->of(packed_->panels[position + 1]) : following);
       for (int64_t tile = 0; tile < block.tiles; ++tile) write_tile(frame, block, tile, panel, destination);
     }
   }

@@ -129,6 +129,8 @@ TEST_P(EveryBackend, ConvolutionTakesAnyImageSize) {
       {"Winograd", 19, {21}},
       {"Winograd without padding", 16, {16, {3, 3}, {}}},
       {"narrow groups", 32, {32, {3, 3}, padded(1), 8}},
+      {"narrow groups, strided", 24, {24, {3, 3}, padded(1, 2), 3}},
+      {"narrow groups with more outputs", 32, {64, {3, 3}, padded(1), 8}},
       {"odd groups", 15, {9, {3, 3}, padded(1, 2), 3}},
       {"wide groups", 36, {40, {3, 3}, padded(1), 2}},
       {"depth multiplier", 10, {20, {3, 3}, padded(1), 10}},
@@ -185,6 +187,36 @@ Value inverted_residual(Value x, int64_t wide, int64_t taps, const Window& windo
   return dense_layer(active * gate, 12, 7);
 }
 
+TEST_P(EveryBackend, DepthwiseBlockTakesAnyImageSize) {
+  const Model model = trace({f32("n", "h", "w", 40)}, [](const Values& in) -> Values {
+    const auto mix = [](Value x, const Window& window, int64_t group_size) {
+      const int64_t channels = x.dim(3).value();
+      return relu(convolve(x, {channels, {3, 3}, window, channels / group_size}));
+    };
+    return {dense_layer(mix(relu(dense_layer(in[0], 150, 1)), padded(1), 1), 40, 3) + in[0],
+            tanh(dense_layer(mix(dense_layer(in[0], 32, 5), padded(3, 2, 2), 4), 70, 7)),
+            dense_layer(mix(in[0], padded(1), 1), 9, 9), reduce_mean(mix(in[0], padded(1, 2), 2), {1, 2}, kDropDims)};
+  });
+  const InputSets inputs = one_input_each({{1, 1, 1, 40}, {3, 5, 6, 40}, {1, 29, 19, 40}, {0, 3, 3, 40}});
+  for (const int threads : {1, 2, 3}) {
+    Options options = GetParam();
+    options.threads = threads;
+    expect_matches_reference(model, options, inputs);
+  }
+}
+
+TEST_P(EveryBackend, ProductReadsScaledAndClampedRows) {
+  const Model model = trace({f32("n", "pixels", 50), f32("n", 1, 37)}, [](const Values& in) -> Values {
+    const Value part = slice(in[0], 2, 3, 37);
+    const Value normalized = relu(part * random_weights(part, {37}, 1) + random_weights(part, {37}, 2));
+    return {dense_layer(normalized, 70, 3), dense_layer(slice(in[0], 2, 1, 37) * in[1], 5, 5),
+            dense_layer(slice(in[0], 2, 0, 37) + in[1], 5, 7)};
+  });
+  expect_matches_reference(model, GetParam(),
+                           {{random_tensor({1, 1, 50}, 1), random_tensor({1, 1, 37}, 2)},
+                            {random_tensor({5, 61, 50}, 3), random_tensor({5, 1, 37}, 4)}});
+}
+
 TEST_P(EveryBackend, InvertedResidualTakesAnyImageSize) {
   const Model model = trace({f32("n", "h", "w", 8)}, [](const Values& in) -> Values {
     return {inverted_residual(in[0], 72, 3, padded(1)), inverted_residual(in[0], 32, 5, padded(2, 2)),
@@ -195,23 +227,26 @@ TEST_P(EveryBackend, InvertedResidualTakesAnyImageSize) {
 }
 
 Values mixed_products(const Values& in) {
-  const Value rows = reshape(in[0], {in[0].dim(0), 30, 64});
-  return {dense_layer(in[0], 37, 1), matmul(rows, swap_axes(rows, 1, 2)), convolve(in[0], {20, {3, 3}, padded(1, 2)}),
+  const Value rows = reshape(in[0], {in[0].dim(0), 42, 64});
+  return {dense_layer(in[0], 37, 1),
+          matmul(rows, swap_axes(rows, 1, 2)),
+          convolve(in[0], {20, {3, 3}, padded(1, 2)}),
           convolve(in[0], {.outputs = 34, .groups = 2}),
-          convolve(dense_layer(in[0], 48, 3), {.outputs = 48, .groups = 48})};
+          dense_layer(convolve(dense_layer(in[0], 48, 3), {.outputs = 48, .groups = 48}), 21, 5),
+          dense_layer(relu(in[0]), 19, 7)};
 }
 
 TEST_P(EveryBackend, ProductsTakeNarrowFloats) {
   for (const DType dtype : {kF16, kBF16}) {
-    const Model model = trace({{dtype, {"n", 5, 6, 64}}}, mixed_products);
-    expect_matches_reference(model, GetParam(), one_input_each({{2, 5, 6, 64}}, dtype));
+    const Model model = trace({{dtype, {"n", 14, 3, 64}}}, mixed_products);
+    expect_matches_reference(model, GetParam(), one_input_each({{2, 14, 3, 64}}, dtype));
   }
 }
 
 TEST_P(EveryBackend, Bf16PrecisionRoundsOperandsButNotSums) {
   Options options = GetParam();
   options.precision = Precision::kBf16;
-  expect_matches_reference(trace({f32("n", 5, 6, 64)}, mixed_products), options, one_input_each({{2, 5, 6, 64}}),
+  expect_matches_reference(trace({f32("n", 14, 3, 64)}, mixed_products), options, one_input_each({{2, 14, 3, 64}}),
                            tolerance_for(kBF16));
 }
 
