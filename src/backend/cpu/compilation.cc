@@ -24,7 +24,7 @@ Gemm Compilation::gemm_for(const Step& step, const Dim& depth) const {
   const Buffer& right = context_.schedule.buffers[step.inputs[1].buffer];
   const DType dtype = step.node->inputs[0].dtype();
   // Rounding a shorter run would cost more than it saves.
-  constexpr int64_t kLeastBf16Depth = 32;
+  constexpr int64_t kLeastBf16Depth = 16;
   const bool fits = depth.is_constant() && depth.value() % 2 == 0 && depth.value() >= kLeastBf16Depth;
   if (fits && (dtype == DType::kBF16 || (may_use_bf16_ && dtype == DType::kF32))) return choose_gemm(GemmFormat::kBf16);
   const bool has_half_weights = right.kind == Buffer::Kind::kConstant && right.constant.dtype() == DType::kF16;

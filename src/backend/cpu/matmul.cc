@@ -27,6 +27,10 @@ class MatMulKernel final : public ProductKernel {
     return {.data = matrix_of(frame, left_, batch) + first_row * stride, .stride = stride};
   }
 
+  Rows<const float> left_in_memory(const Frame& frame) const override {
+    return {matrix_of(frame, left_, 0), left_.stride(frame, left_.rank() - 2)};
+  }
+
   ViewRef left_;
 };
 
@@ -65,7 +69,7 @@ class PreparingMatMulKernel final : public ProductKernel {
   size_t left_bytes(const Frame&, int64_t rows) const override { return rows * stride_ * sizeof(float); }
 
   LeftRows left_rows(const Frame& frame, int64_t, int64_t first_row, int64_t rows, std::byte* scratch) const override {
-    const Rows<const float> source{source_.data(frame), frame[source_.row_stride]};
+    const Rows<const float> source = left_in_memory(frame);
     const Rows<float> prepared{reinterpret_cast<float*>(scratch), stride_};
     const int64_t image_rows = frame[image_rows_];
     for (int64_t done = 0, count = 0; done < rows; done += count) {
@@ -77,6 +81,10 @@ class PreparingMatMulKernel final : public ProductKernel {
       prepare_(source.at(row, 0), count, depth_, destination);
     }
     return {.data = prepared.data, .stride = stride_};
+  }
+
+  Rows<const float> left_in_memory(const Frame& frame) const override {
+    return {source_.data(frame), frame[source_.row_stride]};
   }
 
   MatrixRef source_;
@@ -156,16 +164,23 @@ bool try_add_matmul_with_prologue(const Step& prologue, const Step& step, Compil
 }
 
 void add_matmul(const Step& step, Compilation& compilation) {
-  const Gemm gemm = compilation.gemm_for(step, step.inputs[0].shape.back());
-  std::vector<View> inputs = {compilation.left_operand(step, step.inputs[0], gemm)};
+  const View& left = step.inputs[0];
+  const Gemm gemm = compilation.gemm_for(step, left.shape.back());
+  const std::optional<Filters> filters = matmul_filters(step, compilation);
+  if (filters && gemm.format == GemmFormat::kBf16 && compilation.dtype_of(left) == DType::kF32) {
+    const Prologue rounding{.source = left, .image_rows = left.shape[0]};
+    compilation.add(
+        std::make_unique<PreparingMatMulKernel>(step, compilation, gemm, rounding, compilation.pack(*filters, gemm)),
+        {{&step}}, {{left}});
+    return;
+  }
+  std::vector<View> inputs = {compilation.left_operand(step, left, gemm)};
   View right = step.inputs[1];
-  const PackedWeights* packed = nullptr;
-  if (const std::optional<Filters> filters = matmul_filters(step, compilation)) {
-    packed = &compilation.pack(*filters, gemm);
-  } else {
+  if (!filters) {
     if (compilation.dtype_of(right) != DType::kF32) right = compilation.copy(step, right, DType::kF32);
     inputs.push_back(right);
   }
+  const PackedWeights* packed = filters ? &compilation.pack(*filters, gemm) : nullptr;
   compilation.add(std::make_unique<MatMulKernel>(step, compilation, gemm, inputs[0], packed, right), {{&step}}, inputs);
 }
 

@@ -65,14 +65,32 @@ inline void pack_panel(const RightMatrix& source, int64_t depth, int64_t columns
   }
 }
 
-/// The nearest bfloat16, ties to even, in the upper half of each lane.
-HWY_INLINE auto round_to_bf16(Floats values) {
-  const hn::RebindToUnsigned<decltype(kFloats)> words;
-  const auto bits = hn::BitCast(words, values);
-  const auto bias = hn::Add(hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1)), hn::Set(words, 0x7fff));
-  const auto quiet = hn::Or(bits, hn::Set(words, 0x400000));
-  const auto rounded = hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(values)), quiet, hn::Add(bits, bias));
-  return hn::And(rounded, hn::Set(words, 0xffff0000));
+#if HWY_TARGET == HWY_AVX3
+inline constexpr hn::Rebind<uint16_t, hn::ScalableTag<float>> kShorts;
+
+/// The nearest bfloat16 values. Only if has_bf16_dot_product().
+HWY_INLINE hn::Vec<decltype(kShorts)> round_to_bf16(Floats values) {
+  hn::Vec<decltype(kShorts)> rounded;
+  asm("vcvtneps2bf16 %1, %0" : "=v"(rounded.raw) : "v"(values.raw));
+  return rounded;
+}
+
+/// The lower half of each lane comes from `even`.
+HWY_INLINE Floats pair_as_bf16(Floats even, Floats odd) {
+  const hn::ScalableTag<uint32_t> words;
+  const auto upper = hn::ShiftLeft<16>(hn::PromoteTo(words, round_to_bf16(odd)));
+  return hn::BitCast(kFloats, hn::Or(hn::PromoteTo(words, round_to_bf16(even)), upper));
+}
+#endif
+
+/// Stores `values` as elements `index` and following of a row in the left operand's format.
+template <GemmFormat kFormat>
+HWY_INLINE void store_left(Floats values, float* row, int64_t index) {
+#if HWY_TARGET == HWY_AVX3
+  if (kFormat == GemmFormat::kBf16)
+    return hn::StoreU(round_to_bf16(values), kShorts, reinterpret_cast<uint16_t*>(row) + index);
+#endif
+  hn::StoreU(values, kFloats, row + index);
 }
 
 /// Packs a few rows at a time as float32, and narrows those.
@@ -90,15 +108,16 @@ void pack_narrow_panel(const RightMatrix& source, int64_t depth, int64_t columns
         hn::StoreU(hn::DemoteTo(kHalves, hn::Load(kFloats, rows + i)), kHalves,
                    reinterpret_cast<hwy::float16_t*>(target) + i);
       }
-    } else {
-      for (int64_t k = 0; k < count; k += 2) {
-        for (int64_t n = 0; n < width; n += kLanes) {
-          const auto even = round_to_bf16(hn::Load(kFloats, rows + k * width + n));
-          const auto odd = round_to_bf16(hn::Load(kFloats, rows + (k + 1) * width + n));
-          hn::StoreU(hn::BitCast(kFloats, hn::Or(hn::ShiftRight<16>(even), odd)), kFloats, target + k / 2 * width + n);
-        }
+    }
+#if HWY_TARGET == HWY_AVX3
+    for (int64_t k = 0; kFormat == GemmFormat::kBf16 && k < count; k += 2) {
+      for (int64_t n = 0; n < width; n += kLanes) {
+        const float* even = rows + k * width + n;
+        hn::StoreU(pair_as_bf16(hn::Load(kFloats, even), hn::Load(kFloats, even + width)), kFloats,
+                   target + k / 2 * width + n);
       }
     }
+#endif
   }
 }
 
@@ -116,13 +135,7 @@ HWY_FLATTEN void prepare_rows(Rows<const float> source, int64_t rows, int64_t de
       if (to.scale) x = hn::Mul(x, load_first(kFloats, to.scale.data + k, count));
       if (to.bias) x = hn::Add(x, load_first(kFloats, to.bias.data + k, count));
       if (clamps) x = at_most(at_least(x, low), high);
-      if constexpr (kFormat == GemmFormat::kBf16) {
-        const hn::Rebind<uint16_t, decltype(kFloats)> shorts;
-        hn::StoreU(hn::TruncateTo(shorts, hn::ShiftRight<16>(round_to_bf16(x))), shorts,
-                   reinterpret_cast<uint16_t*>(output) + k);
-      } else {
-        hn::StoreU(x, kFloats, output + k);
-      }
+      store_left<kFormat>(x, output, k);
     });
   }
 }

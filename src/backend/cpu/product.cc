@@ -6,9 +6,10 @@ namespace camshaft::cpu {
 namespace {
 
 // A part of a panel, the part that is being fetched and a block of rows share the second-level cache.
-const int64_t kPartDepth = getenv("KC") ? atoi(getenv("KC")) : 768;
-const int64_t kBlockFloats = getenv("BF") ? atoi(getenv("BF")) : 96 * 1024;
-const int64_t kSplit = getenv("SP") ? atoi(getenv("SP")) : 32;
+constexpr int64_t kPartDepth = 768;
+constexpr int64_t kBlockFloats = 128 * 1024;
+// Weights of this size stay there from block to block.
+constexpr int64_t kResidentFloats = 64 * 1024;
 // Fewer rows would not hide the time that it takes to fetch a panel.
 constexpr int64_t kLeastBlockRows = 120;
 constexpr int64_t kMostBlockRows = 240;
@@ -106,6 +107,8 @@ const float* ProductKernel::matrix_of(const Frame& frame, const ViewRef& view, i
   return static_cast<const float*>(frame.addresses[view.buffer]) + position;
 }
 
+bool ProductKernel::has_resident_weights() const { return packed_ != nullptr && packed_->size() <= kResidentFloats; }
+
 ProductKernel::Plan ProductKernel::plan(const Frame& frame) const {
   Plan plan{.rows = frame[rows_], .runs = frame[runs_], .depth = frame[depth_]};
   const int64_t batches = frame[batches_];
@@ -122,11 +125,11 @@ ProductKernel::Plan ProductKernel::plan(const Frame& frame) const {
     plan.row_blocks = divide_up(plan.rows, std::clamp(fitting, kLeastBlockRows, kMostBlockRows));
   }
   if (plan.threads > 1) {
-    // Threads that keep to their own rows find them in their own caches in the next step too.
-    const bool splits_rows = plan.rows >= kSplit / 2 * threads || plan.row_blocks > 1 ||
-                             (plan.panels.count() % threads != 0 && plan.rows >= 2 * kTileRows * threads);
-    if (splits_rows && batches < threads)
-      plan.row_blocks = std::min(round_up<int64_t>(plan.row_blocks, threads), plan.rows);
+    // Threads that keep to their own rows find them in their own caches in the next step too. But each then reads all
+    // the weights, which takes more rows to hide the more threads there are.
+    const bool splits_rows = plan.rows / threads >= 8 * threads || plan.row_blocks >= threads ||
+                             (plan.panels.count() < threads && plan.rows >= kTileRows * threads);
+    if (splits_rows && batches < threads) plan.row_blocks = round_up<int64_t>(plan.row_blocks, threads);
     const int64_t block_work = std::max(plan.rows / plan.row_blocks, kTileRows) * column_work;
     const int64_t least = batches * plan.row_blocks < threads ? threads : 1;
     plan.panel_blocks = std::min(has_costly_rows_ ? least : round_up(divide_up(block_work, kTaskMultiplyAdds), least),
@@ -175,7 +178,7 @@ void ProductKernel::run_task(const Frame& frame, const Plan& plan, int64_t index
     product.left.offset = panel.group * plan.depth;
     product.right = right_panel(frame, plan, task, panel);
     product.columns = panel.columns;
-    const Upcoming upcoming = after(plan, task, position, thread);
+    const Upcoming upcoming = after(frame, plan, task, position, thread);
     if (writer_.is_direct()) {
       multiply_in_parts(gemm_, product, upcoming, plan.destination.at(result_row, panel.first_column));
     } else {
@@ -185,10 +188,19 @@ void ProductKernel::run_task(const Frame& frame, const Plan& plan, int64_t index
   }
 }
 
-Upcoming ProductKernel::after(const Plan& plan, const Task& task, int64_t panel, int thread) const {
+Upcoming ProductKernel::after(const Frame& frame, const Plan& plan, const Task& task, int64_t panel, int thread) const {
   if (packed_ == nullptr || task.rows <= kTileRows) return {};
   const bool ends_share = panel + 1 == task.end_panel && task.index + 1 == plan.tasks * (thread + 1) / plan.threads;
   if (ends_share) return following_weights(*packed_, plan.row_blocks > 1 ? 0 : thread, plan.threads);
+  if (has_resident_weights() && task.index >= plan.tasks * thread / plan.threads + plan.panel_blocks) {
+    // Each panel fetches a share of the next block's largest input.
+    const Rows<const float> left = left_in_memory(frame);
+    const Rows<const float>& residual = plan.destination.residual;
+    const Rows<const float> input = residual && residual.stride > left.stride ? residual : left;
+    const int64_t floats = task.rows * input.stride / plan.panels.count();
+    if (!input || floats <= 0) return {};
+    return {input.at(task.first_row + task.rows, panel * floats).data, floats};
+  }
   const Panel next = plan.panels[panel + 1 == plan.panels.count() ? 0 : panel + 1];
   return {packed_->of(next), part_floats(*packed_, next)};
 }

@@ -51,6 +51,9 @@ class ProductKernel : public Kernel {
   virtual LeftRows left_rows(const Frame& frame, int64_t batch, int64_t first_row, int64_t rows,
                              std::byte* scratch) const = 0;
 
+  /// The one matrix from which `left_rows` takes them, if there is such a thing.
+  virtual Rows<const float> left_in_memory(const Frame&) const { return {}; }
+
   /// Where the `batch`-th matrix of a float32 [batch..., rows, columns] starts.
   static const float* matrix_of(const Frame& frame, const ViewRef& view, int64_t batch);
 
@@ -60,7 +63,8 @@ class ProductKernel : public Kernel {
 
   Plan plan(const Frame& frame) const;
   void run_task(const Frame& frame, const Plan& plan, int64_t index, int thread) const;
-  Upcoming after(const Plan& plan, const Task& task, int64_t panel, int thread) const;
+  bool has_resident_weights() const;
+  Upcoming after(const Frame& frame, const Plan& plan, const Task& task, int64_t panel, int thread) const;
   Rows<const float> right_panel(const Frame& frame, const Plan& plan, const Task& task, const Panel& panel) const;
 
   Gemm gemm_;

@@ -10,7 +10,7 @@ namespace camshaft::cpu {
 namespace {
 
 // Enough tiles to hide the fetching of transformed filters. Images with fewer use the filters as they are.
-const int64_t kBlockTiles = getenv("WT") ? atoi(getenv("WT")) : 25;
+constexpr int64_t kBlockTiles = 25;
 constexpr int64_t kLeastSharedTiles = 8;
 // With fewer channels, the transforms cost what the products save.
 constexpr int64_t kLeastChannels = 16;
