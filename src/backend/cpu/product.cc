@@ -127,7 +127,7 @@ ProductKernel::Plan ProductKernel::plan(const Frame& frame) const {
   if (plan.threads > 1) {
     // Threads that keep to their own rows find them in their own caches in the next step too. But each then reads all
     // the weights, which takes more rows to hide the more threads there are.
-    const bool splits_rows = plan.rows / threads >= 8 * threads || plan.row_blocks >= threads ||
+    const bool splits_rows = plan.rows / threads >= 2 * kTileRows * threads || plan.row_blocks >= threads ||
                              (plan.panels.count() < threads && plan.rows >= kTileRows * threads);
     if (splits_rows && batches < threads) plan.row_blocks = round_up<int64_t>(plan.row_blocks, threads);
     const int64_t block_work = std::max(plan.rows / plan.row_blocks, kTileRows) * column_work;
