@@ -1,5 +1,6 @@
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 
 import numpy as np
@@ -47,11 +48,30 @@ def test_a_model_with_no_declared_shapes_asks_for_them(command, tmp_path):
     assert "float32[3, 8]" in command("run", "open.engine", "--input", "x.npy")
 
 
-def test_a_gpu_engine_builds_without_a_gpu_and_runs_anywhere(command, build_folder, tmp_path, device):
+@pytest.fixture
+def build_for_gpu(command, build_folder, tmp_path):
     if not list((build_folder / "lib").glob("*cuda*")):
         pytest.skip("built without the CUDA back end")
-    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    command("build", "model.onnx", "-o", "gpu.engine", "--device", "cuda", "--arch", "sm_90", env=hidden)
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "CAMSHAFT_CACHE_DIR": str(tmp_path / "cache")}
+
+    def build(name):
+        command("build", "model.onnx", "-o", name, "--device", "cuda", "--arch", "sm_90", env=environment)
+        return (tmp_path / name).read_bytes()
+
+    return build
+
+
+def test_processes_share_the_kernel_cache_and_repair_it(build_for_gpu, tmp_path):
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(build_for_gpu, ["first.engine", "second.engine"])
+    cached = [file for file in (tmp_path / "cache").rglob("*") if file.is_file()]
+    for file in cached:
+        file.write_bytes(file.read_bytes()[:-9] + b"scribbled")
+    assert cached and first == second == build_for_gpu("third.engine")
+
+
+def test_a_gpu_engine_builds_without_a_gpu_and_runs_anywhere(command, build_for_gpu, tmp_path, device):
+    build_for_gpu("gpu.engine")
     command("run", "gpu.engine", "--input", "x.npy", "--output", "out.npz", "--device", device)
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], two_layers_result(X), atol=1e-5)
 
