@@ -50,7 +50,7 @@ set_source_files_properties(src/base/format.cc PROPERTIES COMPILE_DEFINITIONS CA
 camshaft_sources(hot_sources src/backend/cpu)
 camshaft_sources(runtime_sources src/runtime)
 set_source_files_properties(${hot_sources} ${runtime_sources} src/base/convert.cc src/base/hash.cc
-  src/base/thread_pool.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+  src/base/thread_pool.cc src/frontend/onnx/operators/forest.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
 foreach(part src/backend/cuda cli python bench tests)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)

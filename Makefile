@@ -49,6 +49,7 @@ test: build
 test-models: build
 	$(PYTHON) -m pip install --quiet --requirement bench/requirements.txt
 	$(call pytest,build) tests/models
+	PYTHONPATH=build/python $(PYTHON) tests/models/timings.py
 
 lint: build
 	scripts/install-packages $(LINT_PACKAGES)

@@ -42,6 +42,8 @@ class HostEnvironment {
   virtual void observe(const std::string& name, const Tensor& value) = 0;
   /// The link to the other ranks, or null.
   virtual Communicator* communicator() { return nullptr; }
+  /// What to ask ThreadPool::shared for, where work is worth sharing.
+  virtual int threads() const { return 1; }
 };
 
 struct HostCall {

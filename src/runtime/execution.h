@@ -35,6 +35,7 @@ class Execution : public HostEnvironment {
   int64_t size(const Dim& dim) const override { return evaluate(dim, symbols_); }
   void observe(const std::string& name, const Tensor& value) override;
   Communicator* communicator() override { return ranks.get(); }
+  int threads() const override { return engine.options().threads; }
 
   const Engine engine;
   const std::unique_ptr<Queue> queue;

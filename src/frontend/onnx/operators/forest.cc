@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/convert.h"
+#include "base/thread_pool.h"
 #include "ir/host_operation.h"
 #include "ops/emit.h"
 
@@ -44,12 +45,13 @@ void require_acyclic(const Forest& forest) {
 /// link if it is at most that, the one after if it is more, and the last if it is NaN. A leaf links to itself.
 class FlatForest {
  public:
-  explicit FlatForest(const Forest& forest) : thresholds_(forest.nodes.size()), links_(4 * forest.nodes.size()) {
+  FlatForest(const Forest& forest, Fn fn) : thresholds_(forest.nodes.size()), links_(4 * forest.nodes.size()) {
     for (int32_t i = 0; i < std::ssize(forest.nodes); ++i) {
       const TreeNode& node = forest.nodes[i];
       node.is_leaf ? write(i, 0, 0, {i, i, i}) : add_test(i, node);
       for (const auto [target, weight] : node.votes) {
         require_index("target of a leaf", target, forest.targets);
+        if (fn == Fn::kAdd && weight == 0) continue;
         targets_.push_back(static_cast<int32_t>(target));
         weights_.push_back(weight);
       }
@@ -121,6 +123,7 @@ class Walker {
  public:
   /// Walks that run side by side, to hide the wait for each one's next node.
   static constexpr int kLanes = 8;
+  using Lanes = std::array<uint32_t, kLanes>;
 
   explicit Walker(const Attributes& attributes)
       : thresholds_(attributes.tensor("thresholds").values<const double>().data()),
@@ -133,25 +136,28 @@ class Walker {
   /// What a target holds before any vote.
   double blank() const { return fn_ == Fn::kAdd ? 0 : std::nan(""); }
 
-  /// Sends one row down the trees of the first `count` lanes, and counts its votes.
-  void vote(const double* row, std::array<int32_t, kLanes> nodes, size_t count, double* totals) const {
-    for (int32_t moved = 1; moved != 0;) {
+  /// The leaves that one row reaches from these nodes.
+  template <bool kMayBeNan>
+  Lanes walk(const double* row, Lanes nodes) const {
+    for (uint32_t moved = 1; moved != 0;) {
       moved = 0;
 #pragma GCC unroll 8
-      for (int32_t& node : nodes) {
+      for (uint32_t& node : nodes) {
         const int32_t* link = links_ + size_t{4} * node;
         const double value = row[link[0]];
-        const int32_t next = link[1 + int{value > thresholds_[node]} + 2 * int{std::isnan(value)}];
+        const uint32_t next = link[1 + size_t{value > thresholds_[node]} + 2 * size_t{kMayBeNan && std::isnan(value)}];
         moved |= next ^ node;
         node = next;
       }
     }
-    for (const int32_t leaf : std::span(nodes).first(count)) {
-      for (int32_t i = vote_starts_[leaf]; i < vote_starts_[leaf + 1]; ++i) {
-        double& total = totals[targets_[i]];
-        total = fn_ == Fn::kAdd ? total + weights_[i]
-                                : (fn_ == Fn::kMin ? std::fmin(total, weights_[i]) : std::fmax(total, weights_[i]));
-      }
+    return nodes;
+  }
+
+  void vote(uint32_t leaf, double* totals) const {
+    for (int32_t i = vote_starts_[leaf]; i < vote_starts_[leaf + 1]; ++i) {
+      double& total = totals[targets_[i]];
+      total = fn_ == Fn::kAdd ? total + weights_[i]
+                              : (fn_ == Fn::kMin ? std::fmin(total, weights_[i]) : std::fmax(total, weights_[i]));
     }
   }
 
@@ -164,9 +170,26 @@ class Walker {
   Fn fn_;
 };
 
+/// Sends a block of rows through each group of trees in turn, while that group is in the cache.
+void vote_block(const Walker& walker, const Sizes& roots, const Tensor& rows, std::span<double> totals) {
+  const std::vector<double> values = to_doubles(rows);
+  const bool has_nan = std::ranges::any_of(values, [](double value) { return std::isnan(value); });
+  const int64_t count = rows.shape()[0];
+  for (size_t tree = 0; tree < roots.size(); tree += Walker::kLanes) {
+    const size_t lanes = std::min<size_t>(Walker::kLanes, roots.size() - tree);
+    Walker::Lanes starts;
+    for (size_t lane = 0; lane < starts.size(); ++lane)
+      starts[lane] = static_cast<uint32_t>(roots[tree + lane % lanes]);
+    for (int64_t row = 0; row < count; ++row) {
+      const double* features = &values[row * rows.shape()[1]];
+      const Walker::Lanes leaves = has_nan ? walker.walk<true>(features, starts) : walker.walk<false>(features, starts);
+      for (size_t lane = 0; lane < lanes; ++lane) walker.vote(leaves[lane], &totals[row * (totals.size() / count)]);
+    }
+  }
+}
+
 std::vector<Datum> run_forest(const HostCall& call) {
-  // So many rows go through a group of trees while those are in the cache.
-  constexpr int64_t kRowBlock = 256;
+  constexpr int64_t kRowBlock = 64;
   const Tensor& x = call.tensor(0);
   const int64_t rows = x.shape()[0];
   const int64_t features = x.shape()[1];
@@ -174,21 +197,21 @@ std::vector<Datum> run_forest(const HostCall& call) {
   const Sizes& roots = call.attributes().integers("roots");
   const Walker walker(call.attributes());
   std::vector<double> totals(element_count(Sizes{rows, targets}), walker.blank());
-  std::vector<double> block(std::min(rows, kRowBlock) * features);
-  for (int64_t first = 0; first < rows; first += kRowBlock) {
+  const auto run_block = [&](int64_t block, int /*thread*/) {
+    const int64_t first = block * kRowBlock;
     const int64_t count = std::min(kRowBlock, rows - first);
     const std::byte* source = static_cast<const std::byte*>(x.data()) + first * features * element_size(x.dtype());
-    convert(source, x.dtype(), block.data(), DType::kF64, count * features);
-    for (size_t tree = 0; tree < roots.size(); tree += Walker::kLanes) {
-      const size_t lanes = std::min<size_t>(Walker::kLanes, roots.size() - tree);
-      std::array<int32_t, Walker::kLanes> group;
-      for (size_t lane = 0; lane < group.size(); ++lane) group[lane] = static_cast<int32_t>(roots[tree + lane % lanes]);
-      for (int64_t row = 0; row < count; ++row)
-        walker.vote(&block[row * features], group, lanes, &totals[(first + row) * targets]);
-    }
+    vote_block(walker, roots, Tensor::borrow(x.dtype(), {count, features}, source),
+               std::span(totals).subspan(first * targets, count * targets));
+  };
+  if (rows > kRowBlock) {
+    ThreadPool::shared(call.environment.threads())->parallel_for((rows + kRowBlock - 1) / kRowBlock, run_block);
+  } else {
+    run_block(0, 0);
   }
-  if (walker.blank() != 0)
+  if (walker.blank() != 0) {
     std::replace_if(totals.begin(), totals.end(), [](double total) { return std::isnan(total); }, 0.0);
+  }
   return {from_doubles(x.dtype(), {rows, targets}, totals)};
 }
 
@@ -199,7 +222,7 @@ const HostOperationRegistration kForest("forest", {.run = run_forest});
 Value evaluate_forest(Value x, const Forest& forest, Fn fn) {
   require_acyclic(forest);
   for (const int64_t root : forest.roots) require_index("root of a tree", root, std::ssize(forest.nodes));
-  const FlatForest flat(forest);
+  const FlatForest flat(forest, fn);
   ops::require(x.module(), x.dim(1), Relation::kAtLeast, flat.feature_count(), "features to a row");
   Attributes attributes = flat.attributes();
   attributes.set("roots", forest.roots);
