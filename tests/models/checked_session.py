@@ -1,10 +1,11 @@
 """A Camshaft session whose every result is compared with ONNX Runtime's."""
 
-import camshaft
 import numpy as np
 import onnxruntime
-from accuracy import require_close
 from model_cache import MODELS
+
+import camshaft
+from accuracy import require_close
 
 
 class CheckedSession:
