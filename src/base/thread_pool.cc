@@ -69,6 +69,8 @@ int available_cores() {
   return std::min(allowed, quota_cores());
 }
 
+/// A cache line can take 200 ns to reach another core, so a job is handed over and reported done in one line per
+/// thread.
 class ThreadPool::Team {
  public:
   explicit Team(int size) : shares_(size) {}
@@ -77,7 +79,8 @@ class ThreadPool::Team {
 
   ~Team() {
     is_stopping_ = true;
-    announce();
+    for (Share& share : shares_) ++share.job;
+    wake_sleepers();
     for (std::thread& worker : workers_) worker.join();
   }
 
@@ -90,19 +93,11 @@ class ThreadPool::Team {
     for (int thread = static_cast<int>(workers_.size()) + 1; thread < size; ++thread) {
       workers_.emplace_back([this, thread] { serve(thread); });
     }
-    body_ = body;
-    call_ = call;
-    unfinished_.store(count, std::memory_order_relaxed);
-    batch_ = divide_up<int64_t>(count, kMaxClaims);
-    count_ = count;
-    const int64_t claims = divide_up(count, batch_);
-    for (int thread = 0; thread < size; ++thread) {
-      shares_[thread].range.store(pack(claims * thread / size, claims * (thread + 1) / size),
-                                  std::memory_order_release);
-    }
-    announce();
-    work(0);
-    for (int spins = 1; unfinished_.load(std::memory_order_acquire) != 0; ++spins) {
+    post(count, body, call);
+    wake_sleepers();
+    for (int thread = 0; thread < size; ++thread) count -= work_on(shares_[thread], 0, thread == 0);
+    owed_ += count;
+    for (int spins = 1; finished_by_workers() != owed_; ++spins) {
       spins % (16 * kSpinsPerLook) == 0 ? std::this_thread::yield() : relax();
     }
     const std::exception_ptr error = std::exchange(error_, nullptr);
@@ -114,10 +109,22 @@ class ThreadPool::Team {
  private:
   static constexpr int64_t kMaxClaims = 1 << 30;
 
-  /// The unclaimed part of one thread's tasks. The owner takes from the front and helpers from the back. A claim is
-  /// all that ties a worker to a job, so the caller never waits for one that is asleep or descheduled.
+  /// One thread's part of a job. The owner takes tasks from the front and helpers from the back. A claim is all that
+  /// ties a worker to a job, so the caller never waits for one that is asleep or descheduled.
   struct alignas(kAlignment) Share {
+    /// The unclaimed batches of tasks.
     std::atomic<uint64_t> range;
+    /// Changes with each job.
+    std::atomic<uint32_t> job;
+    /// Whether any share has more than one task, so that others may need help.
+    std::atomic<bool> invites_help;
+    std::atomic<const void*> body;
+    // Only the holder of a claim reads these.
+    Call call = nullptr;
+    int64_t count = 0;
+    int64_t batch = 1;
+    /// The tasks that the owner has done in all jobs, for a worker.
+    std::atomic<int64_t> finished;
   };
 
   static uint64_t pack(int64_t begin, int64_t end) { return static_cast<uint64_t>(begin << 32 | end); }
@@ -134,66 +141,104 @@ class ThreadPool::Team {
     }
   }
 
-  void announce() {
-    epoch_.fetch_add(1);
-    if (sleepers_.load() > 0) epoch_.notify_all();
+  void post(int64_t count, const void* body, Call call) {
+    const int64_t size = std::ssize(shares_);
+    const auto batch = divide_up<int64_t>(count, kMaxClaims);
+    const int64_t claims = divide_up(count, batch);
+    ++jobs_;
+    for (int64_t thread = size; thread-- > 0;) {
+      Share& share = shares_[thread];
+      const uint64_t range = pack(claims * thread / size, claims * (thread + 1) / size);
+      share.invites_help.store(claims > size, std::memory_order_relaxed);
+      share.body.store(body, std::memory_order_relaxed);
+      share.call = call;
+      share.count = count;
+      share.batch = batch;
+      share.range.store(range, std::memory_order_release);
+      share.job.store(jobs_, std::memory_order_release);
+    }
   }
 
-  void work(int thread) {
+  void wake_sleepers() {
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    if (!has_sleepers_.load() || !has_sleepers_.exchange(false)) return;
+    ++alarm_;
+    alarm_.notify_all();
+  }
+
+  int64_t finished_by_workers() const {
     int64_t finished = 0;
-    for (size_t turn = 0; turn < shares_.size(); ++turn) {
-      Share& share = shares_[(thread + turn) % shares_.size()];
-      for (int64_t claimed = 0; (claimed = claim(share, turn == 0)) >= 0;) {
-        const int64_t end = std::min(count_, (claimed + 1) * batch_);
-        finished += end - claimed * batch_;
-        try {
-          for (int64_t task = claimed * batch_; task < end; ++task) call_(body_, task, thread);
-        } catch (...) {
-          const std::scoped_lock lock(error_mutex_);
-          error_ = std::current_exception();
-        }
+    for (size_t thread = 1; thread < shares_.size(); ++thread)
+      finished += shares_[thread].finished.load(std::memory_order_acquire);
+    return finished;
+  }
+
+  /// Returns how many tasks it did.
+  int64_t work_on(Share& share, int thread, bool is_owner) {
+    int64_t finished = 0;
+    for (int64_t claimed = 0; (claimed = claim(share, is_owner)) >= 0;) {
+      const int64_t begin = claimed * share.batch;
+      const int64_t end = std::min(share.count, begin + share.batch);
+      const Call call = share.call;
+      const void* body = share.body.load(std::memory_order_relaxed);
+      finished += end - begin;
+      try {
+        for (int64_t task = begin; task < end; ++task) call(body, task, thread);
+      } catch (...) {
+        const std::scoped_lock lock(error_mutex_);
+        error_ = std::current_exception();
       }
     }
-    if (finished > 0) unfinished_.fetch_sub(finished, std::memory_order_release);
+    return finished;
   }
 
   void serve(int thread) {
+    Share& own = shares_[thread];
+    int64_t finished = 0;
     while (true) {
-      const uint32_t seen = epoch_.load();
+      const uint32_t seen = own.job.load();
       if (is_stopping_) return;
-      work(thread);
-      await_change(seen);
+      // What the body refers to lies around it on the caller's stack, and can travel while the first task is claimed.
+      const auto body = reinterpret_cast<uintptr_t>(own.body.load(std::memory_order_relaxed));
+      for (uintptr_t line = 0; line < 4; ++line) __builtin_prefetch(reinterpret_cast<void*>(body + line * kAlignment));
+      const size_t turns = own.invites_help.load(std::memory_order_relaxed) ? shares_.size() : 1;
+      for (size_t turn = 0; turn < turns; ++turn) {
+        const int64_t done = work_on(shares_[(thread + turn) % shares_.size()], thread, turn == 0);
+        if (done > 0) own.finished.store(finished += done, std::memory_order_release);
+      }
+      await_job(own, seen);
     }
   }
 
-  void await_change(uint32_t seen) {
+  void await_job(const Share& own, uint32_t seen) {
     std::chrono::steady_clock::time_point deadline;
-    for (int spins = 1; epoch_.load(std::memory_order_relaxed) == seen; ++spins) {
+    for (int spins = 1; own.job.load(std::memory_order_relaxed) == seen; ++spins) {
       relax();
       if (spins % kSpinsPerLook != 0) continue;
       const auto now = std::chrono::steady_clock::now();
       if (spins == kSpinsPerLook) deadline = now + kSpinTime;
       if (now < deadline) continue;
-      ++sleepers_;
-      epoch_.wait(seen);
-      --sleepers_;
+      const uint32_t alarm = alarm_.load();
+      has_sleepers_ = true;
+      if (own.job.load() == seen) alarm_.wait(alarm);
     }
   }
 
-  alignas(kAlignment) std::atomic<uint32_t> epoch_;
-  std::atomic<int> sleepers_;
+  // Seldom written, so every core keeps a copy.
+  alignas(kAlignment) std::atomic<uint32_t> alarm_;
+  std::atomic<bool> has_sleepers_;
   std::atomic<bool> is_stopping_;
-  const void* body_ = nullptr;
-  Call call_ = nullptr;
-  int64_t count_ = 0;
-  int64_t batch_ = 1;
-  alignas(kAlignment) std::atomic<int64_t> unfinished_;
-  alignas(kAlignment) std::atomic_flag is_taken_;
   std::vector<Share> shares_;
+  int generation_ = fork_generation();
+
+  // The caller's.
+  alignas(kAlignment) std::atomic_flag is_taken_;
+  uint32_t jobs_ = 0;
+  /// The tasks of all jobs that were left to workers.
+  int64_t owed_ = 0;
   std::vector<std::thread> workers_;
   std::mutex error_mutex_;
   std::exception_ptr error_;
-  int generation_ = fork_generation();
 };
 
 ThreadPool::ThreadPool(int threads) : size_(threads == 0 ? available_cores() : threads) {

@@ -1,10 +1,10 @@
 // Cuts a fused loop into tiles and shares them among threads.
 #include <algorithm>
-#include <cstring>
 
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/queue.h"
 #include "backend/cpu/tile_program.h"
+#include "backend/cpu/view_ref.h"
 #include "backend/cpu/work_sharing.h"
 #include "base/convert.h"
 #include "reference/evaluator.h"
@@ -118,6 +118,10 @@ class ElementwiseKernel final : public Kernel {
       : program_(loop, choose_axes(loop), LoopPart::whole(loop), context) {
     const auto [row, column] = program_.axes();
     transposes_ = row >= 0 && count_dense_along(loop, row, column) > 0;
+    if (loop.code.size() != 2 || loop.code[0].kind != Instruction::Kind::kLoad) return;
+    source_ = {View{loop.code[0].access}, context};
+    target_ = {View{loop.code[1].access}, context};
+    if (source_.dtype == target_.dtype) copy_ = find_copy(source_.element_bytes);
   }
 
   void run(const Frame& frame) const override {
@@ -132,12 +136,23 @@ class ElementwiseKernel final : public Kernel {
     const int64_t tiles = TileCursor(program_, frame, size).count(0, rank);
     share_work(frame, tiles, element_count(program_, frame) * program_.cost(), [&](int64_t begin, int64_t end, int) {
       TileCursor cursor(program_, frame, size);
-      for (cursor.seek(0, rank, begin); begin < end; ++begin, cursor.advance(0, rank))
-        program_.run(frame, cursor.tile());
+      for (cursor.seek(0, rank, begin); begin < end; ++begin, cursor.advance(0, rank)) {
+        const Tile tile = cursor.tile();
+        if (copy_ == nullptr) program_.run(frame, tile);
+        else copy_(locate(frame, source_, tile), locate(frame, target_, tile), tile.rows, tile.columns);
+      }
     });
   }
 
  private:
+  Block locate(const Frame& frame, const ViewRef& view, const Tile& tile) const {
+    const auto [row, column] = program_.axes();
+    int64_t position = 0;
+    for (int axis = 0; axis < view.strides.size(); ++axis) position += tile.index[axis] * view.stride(frame, axis);
+    return {view.element(frame, position), row < 0 ? 0 : view.stride(frame, row) * view.element_bytes,
+            view.stride(frame, column) * view.element_bytes};
+  }
+
   static TileAxes choose_axes(const Loop& loop) {
     const int last = static_cast<int>(loop.sizes.size()) - 1;
     TileAxes axes{choose_row_axis(loop, 0, last, loop.sizes[last].hint()), last};
@@ -152,6 +167,10 @@ class ElementwiseKernel final : public Kernel {
 
   TileProgram program_;
   bool transposes_ = false;
+  /// A plain copy skips the program, whose cost per tile would outweigh that of the small tiles in a channel shuffle.
+  CopyFunction copy_ = nullptr;
+  ViewRef source_;
+  ViewRef target_;
 };
 
 /// Rows that fit one tile are done in one go. Longer ones take a pass for each reduction that depends on another, and
