@@ -5,6 +5,7 @@ from camshaft import graph as graph
 from camshaft import tf as tf
 from camshaft._core import CancellationToken as CancellationToken
 from camshaft._core import DeviceArray as DeviceArray
+from camshaft._core import Generator as Generator
 from camshaft._core import IoBinding as IoBinding
 from camshaft._core import MemoryStatistics as MemoryStatistics
 from camshaft._core import ProfileRecord as ProfileRecord

@@ -1,5 +1,7 @@
 // Lower precision is a matter of storage: loops compute in float32 either way. Only what is multiplied is narrowed, so
 // masks, statistics and a residual stream that only norms read keep their range.
+#include "passes/precision.h"
+
 #include "passes/lowering.h"
 
 namespace camshaft {
@@ -10,7 +12,7 @@ void narrow_buffers(Schedule& schedule, const SupportQuery& support, DType narro
   for (const Step& step : schedule.steps) {
     const bool is_product =
         step.kind != Step::Kind::kLoop && (step.has_epilogue() || step.kind == Step::Kind::kComposite);
-    const uint32_t narrow_inputs = is_product ? support(*step.node).narrow_inputs : 0;
+    const uint32_t narrow_inputs = is_product && !keeps_float32(*step.node) ? support(*step.node).narrow_inputs : 0;
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       (i < 32 && (narrow_inputs >> i & 1) != 0 ? is_wanted : is_barred)[step.inputs[i].buffer] = true;
     }
