@@ -28,6 +28,8 @@ struct Arguments {
   double seconds = 1;
   std::optional<int> runs;
   std::optional<double> tolerance;
+  std::string calibration_file;
+  bool wants_int8 = false;
 };
 
 // Each throws Error when it fails.

@@ -5,8 +5,10 @@
 
 #include "base/convert.h"
 #include "base/format.h"
+#include "camshaft/calibration.h"
 #include "camshaft/tf/saved_model.h"
 #include "npy.h"
+#include "terminal.h"
 
 namespace camshaft::cli {
 namespace {
@@ -136,8 +138,23 @@ Options build_options(const Arguments& arguments) {
 }
 
 Session open_session(const Arguments& arguments) {
-  if (arguments.signature.empty()) return Session(arguments.model, build_options(arguments));
-  return {tf::open_saved_model(arguments.model, arguments.signature), build_options(arguments)};
+  const Options options = build_options(arguments);
+  return calibrated(arguments.signature.empty()
+                        ? Session(arguments.model, options)
+                        : Session(tf::open_saved_model(arguments.model, arguments.signature), options),
+                    arguments);
+}
+
+Session calibrated(const Session& session, const Arguments& arguments) {
+  if (arguments.calibration_file.empty()) return session;
+  const NamedData samples = read_inputs({.input_archive = arguments.calibration_file}, session);
+  const CalibratedEngine result = calibrate(session.engine(), {samples, arguments.tolerance});
+  if (arguments.json) return Session(result.engine);
+  Table rows;
+  for (const LayerPrecision& layer : result.layers) rows.push_back({layer.precision, layer.node});
+  print_table("<<", rows);
+  print_line("The worst relative error on held-out samples is {:.3g}.", result.error);
+  return Session(result.engine);
 }
 
 NamedData read_inputs(const Arguments& arguments, const Session& session) {

@@ -13,6 +13,9 @@ void add_shape(std::string_view text, Profile& shapes);
 Options build_options(const Arguments& arguments);
 Session open_session(const Arguments& arguments);
 
+/// The session in the precision that --calibration leads to, which is reported. Without that flag, the session itself.
+Session calibrated(const Session& session, const Arguments& arguments);
+
 /// The values of --input and --inputs. Arrays NAME.0, NAME.1... make up a sequence.
 NamedData read_inputs(const Arguments& arguments, const Session& session);
 /// The same, with values made up for the inputs that have none.

@@ -59,7 +59,8 @@ InspectReport inspect(const Arguments& arguments) {
     return report;
   }
   const Options options = build_options(arguments);
-  const Session session = source != nullptr ? Session(*source, options) : Session(arguments.model, options);
+  const Session session =
+      calibrated(source != nullptr ? Session(*source, options) : Session(arguments.model, options), arguments);
   describe_interface(session);
   describe_engine(session, arguments, report);
   return report;

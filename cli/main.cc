@@ -48,14 +48,12 @@ class CommandLine {
 
     CLI::App& check = add_command("check", "Compare with the reference evaluator, node by node", check_command);
     add_input_flags(check);
-    check
-        .add_option("--tolerance", arguments_.tolerance, "Relative L2 error (default: 1e-4, or 1e-2 at low precision)")
-        ->check(CLI::NonNegativeNumber);
   }
 
   int execute(int count, char** words) {
     try {
       app_.parse(count, words);
+      require_one_way_to_lower_precision();
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kWrongUsage;
     }
@@ -69,6 +67,17 @@ class CommandLine {
  private:
   using Command = void (*)(const Arguments&);
 
+  void require_one_way_to_lower_precision() const {
+    const bool has_samples = !arguments_.calibration_file.empty();
+    const bool calibrates =
+        arguments_.wants_int8 || (arguments_.tolerance && (has_samples || command_ != check_command));
+    if (calibrates && !has_samples) throw CLI::ValidationError("--precision int8 and --tolerance need --calibration");
+    if (has_samples && (!calibrates || arguments_.options.precision)) {
+      throw CLI::ValidationError(
+          "--calibration goes with --precision int8 or --tolerance, and with no other precision");
+    }
+  }
+
   CLI::App& add_command(const char* name, const char* summary, Command command) {
     CLI::App& app = *app_.add_subcommand(name, summary);
     app.callback([this, command] { command_ = command; });
@@ -77,8 +86,18 @@ class CommandLine {
                [this](const std::string& text) { arguments_.options.device = Device::parse(text); });
     app.add_option("--threads", arguments_.options.threads, "CPU threads (default: one per available core)")
         ->check(CLI::Range(1, 1024));
-    add_parsed(app, "--precision", "fp32|tf32|fp16|bf16", "What products may round to (default: the model's types)",
-               [this](const std::string& text) { arguments_.options.precision = parse_precision(text); });
+    add_parsed(app, "--precision", "fp32|tf32|fp16|bf16|int8",
+               "What products may round to (default: the model's types)", [this](const std::string& text) {
+                 arguments_.wants_int8 = text == "int8";
+                 if (!arguments_.wants_int8) arguments_.options.precision = parse_precision(text);
+               });
+    app.add_option("--calibration", arguments_.calibration_file, "Typical inputs, for int8 or a tolerance")
+        ->type_name("FILE.npz");
+    app.add_option("--tolerance", arguments_.tolerance,
+                   "Relative L2 error to choose each layer's precision for, or for `check` to allow (default there: "
+                   "1e-4, or 1e-2 "
+                   "at low precision)")
+        ->check(CLI::NonNegativeNumber);
     add_parsed(app, "--shape", "NAME=SIZES", "An input's sizes: NAME=1x3x224x224 or NAME=MIN:OPT:MAX (repeatable)",
                [this](const std::string& text) { add_shape(text, arguments_.shapes); })
         ->take_all();

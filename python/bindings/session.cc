@@ -11,6 +11,7 @@
 #include "base/format.h"
 #include "base/option_names.h"
 #include "bindings.h"
+#include "camshaft/calibration.h"
 #include "camshaft/tf/saved_model.h"
 #include "frontend/model_source.h"
 #include "runs.h"
@@ -51,19 +52,46 @@ Session open_session(nb::handle model, const std::optional<std::string>& signatu
   return open_without_gil(std::span(static_cast<const std::byte*>(buffer.buf), buffer.len), options);
 }
 
+/// `samples` are arrays by name, or the path of an .npz file. What was chosen is kept on `self`.
+Session calibrated(const Session& session, nb::handle samples, std::optional<double> tolerance, nb::handle self) {
+  const nb::object arrays =
+      is_path(samples) ? nb::module_::import_("numpy").attr("load")(samples) : nb::borrow(samples);
+  if (!nb::hasattr(arrays, "items")) reject("calibration: expected arrays by input name, got {}", class_name(arrays));
+  Calibration calibration{.tolerance = tolerance};
+  for (const nb::handle item : arrays.attr("items")())
+    calibration.samples[to_text(item[0], "input name")] = to_tensor(item[1]);
+  const CalibratedEngine result = [&] {
+    const WithoutGil released;
+    return calibrate(session.engine(), calibration);
+  }();
+  nb::list layers;
+  for (const LayerPrecision& layer : result.layers) layers.append(nb::make_tuple(layer.node, layer.precision));
+  self.attr("_calibration") =
+      nb::module_::import_("camshaft._calibration").attr("CalibrationReport")(layers, result.error);
+  return Session(result.engine);
+}
+
 void construct(nb::pointer_and_handle<Session> self, nb::handle model, const std::string& device,
                std::optional<int> threads, const std::optional<std::string>& precision,
                const std::optional<std::string>& signature, const std::string& optimization, bool memory_pool,
-               bool profiling, bool tune) {
+               bool profiling, bool tune, nb::handle calibration, std::optional<double> tolerance) {
   Options options = {.device = Device::parse(device),
                      .threads = threads.value_or(0),
                      .optimization = parse_optimization_level(optimization),
                      .tune = tune,
                      .memory_pool = memory_pool};
   if (options.threads < 0) reject("threads: expected a positive number, got {}", options.threads);
-  if (precision) options.precision = parse_precision(*precision);
-  new (self.p) Session(open_session(model, signature, options));
+  const bool calibrates = precision == "int8" || tolerance;
+  if (calibrates == calibration.is_none() || (tolerance && precision.value_or("int8") != "int8")) {
+    reject(
+        "calibration samples go with precision=\"int8\" or a tolerance: expected both or neither, and no other "
+        "precision");
+  }
+  if (precision && !calibrates) options.precision = parse_precision(*precision);
+  const Session opened = open_session(model, signature, options);
+  new (self.p) Session(calibrates ? calibrated(opened, calibration, tolerance, self.h) : opened);
   self.p->set_profiling(profiling);
+  if (calibrates) return;
   // Pickling opens the model again.
   self.h.attr("_signature") = signature;
   if (is_path(model)) self.h.attr("_model") = nb::module_::import_("os.path").attr("abspath")(model);
@@ -147,7 +175,12 @@ const Bindings kBindings([](nb::module_& module) {
                           "Opens an ONNX file, a GraphDef, a SavedModel or an engine, and runs it from any thread.")
           .def("__init__", construct, "model"_a.none(), "device"_a = "cpu", "threads"_a = nb::none(),
                "precision"_a = nb::none(), nb::kw_only(), "signature"_a = nb::none(), "optimization"_a = "all",
-               "memory_pool"_a = true, "profiling"_a = false, "tune"_a = false)
+               "memory_pool"_a = true, "profiling"_a = false, "tune"_a = false, "calibration"_a = nb::none(),
+               "tolerance"_a = nb::none())
+          .def_prop_ro(
+              "calibration", [](nb::handle_t<Session> self) { return nb::getattr(self, "_calibration", nb::none()); },
+              nb::for_getter(nb::sig("def calibration(self) -> camshaft._calibration.CalibrationReport | None")),
+              "What calibration chose, if this session did one.")
           .def_prop_ro("inputs", &Session::inputs, nb::rv_policy::copy)
           .def_prop_ro("outputs", &Session::outputs, nb::rv_policy::copy)
           .def_prop_ro("metadata", &Session::metadata)

@@ -3,6 +3,7 @@
 from camshaft import _core
 from camshaft import graph as graph
 from camshaft import tf as tf
+from camshaft._calibration import CalibrationReport as CalibrationReport
 from camshaft._core import CancellationToken as CancellationToken
 from camshaft._core import DeviceArray as DeviceArray
 from camshaft._core import Generator as Generator

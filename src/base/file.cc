@@ -63,8 +63,12 @@ bool Blob::contains(const void* address) const {
 
 void Blob::release_pages(Bytes range) const {
   if (!is_mapped() || !contains(range.data())) return;
-  const size_t into_page = reinterpret_cast<uintptr_t>(range.data()) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<std::byte*>(range.data() - into_page), range.size() + into_page, MADV_DONTNEED);
+  // A fault maps its neighbours too, as far as the huge page around it.
+  constexpr size_t kReach = size_t{2} << 20;
+  const auto start = static_cast<size_t>(range.data() - bytes_.data());
+  const size_t first = start / kReach * kReach;
+  const size_t end = std::min(round_up(start + range.size(), kReach), bytes_.size());
+  madvise(const_cast<std::byte*>(bytes_.data() + first), end - first, MADV_DONTNEED);
 }
 
 void Blob::require_unchanged() const {

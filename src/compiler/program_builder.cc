@@ -8,6 +8,7 @@
 #include "passes/fusion.h"
 #include "passes/partition.h"
 #include "passes/size_equalities.h"
+#include "runtime/engine_file.h"
 
 namespace camshaft {
 namespace {
@@ -245,8 +246,21 @@ class ProgramBuilder {
     return is_touched;
   }
 
+  /// Most rows of an embedding table are never read. Only engine files are aligned, and replaced rather than rewritten.
+  bool can_stay_mapped(const Buffer& buffer) const {
+    constexpr size_t kLargeTable = size_t{16} << 20;
+    const Tensor& constant = buffer.constant;
+    return program_.options.device.is_cpu() && constant.bytes() >= kLargeTable && constant.dtype() == buffer.dtype &&
+           module_.sources.size() == 1 && module_.sources[0]->contains(constant.data()) &&
+           is_engine_file(module_.sources[0]->bytes());
+  }
+
   void* upload(const Buffer& buffer) {
     const Tensor& constant = buffer.constant;
+    if (can_stay_mapped(buffer)) {
+      program_.mapped_file = module_.sources[0];
+      return constant.data();
+    }
     const auto [entry, is_new] =
         uploads_.try_emplace({constant.data(), constant.bytes(), constant.dtype(), buffer.dtype});
     if (!is_new) return entry->second.second;

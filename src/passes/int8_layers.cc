@@ -32,7 +32,8 @@ void for_each_weight(const Tensor& filters, Visit visit) {
   const size_t channels = filters.shape().back();
   const size_t per_output = weights.size() / filters.shape()[0];
   for (size_t start = 0; start < weights.size(); start += channels) {
-    for (size_t channel = 0; channel < channels; ++channel) visit(start / per_output, channel, weights[start + channel], start + channel);
+    for (size_t channel = 0; channel < channels; ++channel)
+      visit(start / per_output, channel, weights[start + channel], start + channel);
   }
 }
 
@@ -51,7 +52,8 @@ double rounding_noise(const Tensor& filters, const ChannelStatistics& input, con
     from_inputs += weight * coding.step[channel] * weight * coding.step[channel];
   });
   double code_variance = 0;
-  for (size_t channel = 0; channel < input.channels(); ++channel) code_variance += input.variance(channel) / std::pow(coding.step[channel], 2);
+  for (size_t channel = 0; channel < input.channels(); ++channel)
+    code_variance += input.variance(channel) / std::pow(coding.step[channel], 2);
   double from_weights = 0;
   for (const double scale : weight_scales(filters, coding)) from_weights += scale * scale * code_variance;
   const int64_t taps = filters.size() / filters.shape()[0] / filters.shape().back();
@@ -85,9 +87,11 @@ Value float_vector(Module& module, const std::vector<double>& values) {
 }  // namespace
 
 bool can_quantize(const Node& node) {
-  const bool is_dense = node.op == Op::kMatMul ? node.inputs[1].rank() == 2 : node.op == Op::kConv && node.attributes.integer("groups") == 1;
+  const bool is_dense = node.op == Op::kMatMul ? node.inputs[1].rank() == 2
+                                               : node.op == Op::kConv && node.attributes.integer("groups") == 1;
   if (!is_dense || node.types[0].dtype != DType::kF32) return false;
-  const std::optional<Tensor> weights = is_free_to_recompute(node.inputs[1]) ? ops::known_value(node.inputs[1]) : std::nullopt;
+  const std::optional<Tensor> weights =
+      is_free_to_recompute(node.inputs[1]) ? ops::known_value(node.inputs[1]) : std::nullopt;
   return weights && weights->size() > 0 && node.inputs[0].dim(-1).lower() >= kLeastChannels;
 }
 
@@ -117,10 +121,13 @@ void ChannelStatistics::add(const Tensor& measured) {
   count += rows.back();
 }
 
-double ChannelStatistics::variance(size_t channel) const { return std::max(squares[channel] / count - mean(channel) * mean(channel), 0.0); }
+double ChannelStatistics::variance(size_t channel) const {
+  return std::max(squares[channel] / count - mean(channel) * mean(channel), 0.0);
+}
 
 std::optional<InputCoding> choose_coding(const ChannelStatistics& input, const std::vector<const Node*>& readers) {
-  if (input.count == 0 || !std::ranges::all_of(input.squares, [](double value) { return std::isfinite(value); })) return std::nullopt;
+  if (input.count == 0 || !std::ranges::all_of(input.squares, [](double value) { return std::isfinite(value); }))
+    return std::nullopt;
   // The padding of a convolution must stand for zero in every channel.
   const bool keeps_zero = std::ranges::count(readers, Op::kConv, &Node::op) > 0;
   std::vector<Tensor> filters;
@@ -149,7 +156,8 @@ QuantizedWeights quantize_weights(const Node& layer, const ChannelStatistics& in
     const double mean = input.mean(channel);
     bias[output] += weight * mean - code * scales[output] * (mean - coding.origin[channel]) / coding.step[channel];
   });
-  return {codes, from_doubles(DType::kF32, {std::ssize(scales)}, scales), from_doubles(DType::kF32, {std::ssize(bias)}, bias)};
+  return {codes, from_doubles(DType::kF32, {std::ssize(scales)}, scales),
+          from_doubles(DType::kF32, {std::ssize(bias)}, bias)};
 }
 
 Value encode_input(Value x, const InputCoding& coding) {
@@ -172,7 +180,8 @@ Value quantized_layer(const Node& layer, Value encoded_input, const QuantizedWei
   per_output[0] = weights.scales.size();
   std::vector<double> scales = to_doubles(weights.scales);
   for (double& scale : scales) scale *= 2;
-  const Value filters = ops::cast(ops::constant(module, weights.codes), DType::kF32) * ops::reshape(float_vector(module, scales), per_output);
+  const Value filters = ops::cast(ops::constant(module, weights.codes), DType::kF32) *
+                        ops::reshape(float_vector(module, scales), per_output);
   Node product = layer;
   product.inputs = {encoded_input, layer.op == Op::kConv ? filters : ops::swap_axes(filters, 0, 1)};
   return ops::emit(module, std::move(product)) + ops::constant(module, weights.bias);

@@ -35,8 +35,8 @@ struct InputCoding {
   int zero = 0;
 };
 
-/// Channels with a narrow range get finer steps, which the weights then make up for. How much finer is chosen to give the
-/// least rounding noise in all the layers that read this input. Nothing if its range is not finite.
+/// Channels with a narrow range get finer steps, which the weights then make up for. How much finer is chosen to give
+/// the least rounding noise in all the layers that read this input. Nothing if its range is not finite.
 std::optional<InputCoding> choose_coding(const ChannelStatistics& input, const std::vector<const Node*>& readers);
 
 struct QuantizedWeights {
@@ -49,7 +49,8 @@ struct QuantizedWeights {
 
 QuantizedWeights quantize_weights(const Node& layer, const ChannelStatistics& input, const InputCoding& coding);
 
-/// Both add to the current graph. The result is in the quantize-dequantize form that back ends have integer kernels for.
+/// Both add to the current graph. The result is in the quantize-dequantize form that back ends have integer kernels
+/// for.
 Value encode_input(Value x, const InputCoding& coding);
 Value quantized_layer(const Node& layer, Value encoded_input, const QuantizedWeights& weights);
 

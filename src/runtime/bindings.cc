@@ -235,6 +235,7 @@ void Execution::enqueue() {
   has_results_ = false;
   deferred_.clear();
   next_mark_ = 0;
+  if (program_.mapped_file) program_.mapped_file->require_unchanged();
   if (have_shapes_changed_) {
     bind_symbols(symbols_, /*needs_all=*/true);
     for (const Node* check : program_.entry_checks) run_check(*check, symbols_);

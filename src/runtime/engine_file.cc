@@ -94,7 +94,7 @@ Header verified_header(const Blob& blob, ThreadPool& pool) {
   pool.parallel_for(std::ssize(checksums), [&](int64_t i, int /*thread*/) {
     const Bytes piece = body.subspan(i * kPieceBytes, std::min(kPieceBytes, body.size() - i * kPieceBytes));
     checksums[i] = checksum(piece);
-    if (i > 0) blob.release_pages(piece);
+    if (i % 2 == 1) blob.release_pages(piece);
   });
   std::memcpy(&expected, body.data() + body.size(), sizeof(expected));
   if (checksum_of_pieces(checksums) != expected || header.contents_bytes > body.size() - sizeof(header)) {

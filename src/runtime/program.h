@@ -85,6 +85,8 @@ struct Program {
   std::unique_ptr<Backend> backend;
   TargetCache target_cache;
   std::vector<std::shared_ptr<void>> uploaded_constants;
+  /// The engine file, if large tables are read straight from it. Each run first makes sure that it is unchanged.
+  std::shared_ptr<const Blob> mapped_file;
   Block main;
   int segment_count = 0;
 

@@ -27,7 +27,8 @@ Gemm Compilation::gemm_for(const Step& step, const Dim& depth) const {
   // Rounding a shorter run would cost more than it saves.
   constexpr int64_t kLeastBf16Depth = 16;
   const bool fits = depth.is_constant() && depth.value() % 2 == 0 && depth.value() >= kLeastBf16Depth;
-  if (fits && (dtype == DType::kBF16 || (may_use_bf16_ && dtype == DType::kF32 && !keeps_float32(*step.node)))) return choose_gemm(GemmFormat::kBf16);
+  if (fits && (dtype == DType::kBF16 || (may_use_bf16_ && dtype == DType::kF32 && !keeps_float32(*step.node))))
+    return choose_gemm(GemmFormat::kBf16);
   const bool has_half_weights = right.kind == Buffer::Kind::kConstant && right.constant.dtype() == DType::kF16;
   return has_half_weights ? choose_gemm(GemmFormat::kHalfWeights) : gemm_;
 }

@@ -26,7 +26,8 @@ enum class Format : uint8_t { kFull, kHalf, kInt8 };
 using Choices = std::vector<Format>;
 
 bool is_layer(const Node& node) {
-  return (node.op == Op::kMatMul || node.op == Op::kConv || ops::is_composite(node, "attention")) && node.types[0].dtype == DType::kF32;
+  return (node.op == Op::kMatMul || node.op == Op::kConv || ops::is_composite(node, "attention")) &&
+         node.types[0].dtype == DType::kF32;
 }
 
 std::vector<Node*> layers_of(const Module& module) {
@@ -56,7 +57,8 @@ class Calibrator {
   /// As near to `format` as each layer can come.
   Choices uniform(Format format) const {
     Choices choices;
-    for (const std::optional<Int8Layer>& layer : int8_) choices.push_back(layer ? format : std::min(format, Format::kHalf));
+    for (const std::optional<Int8Layer>& layer : int8_)
+      choices.push_back(layer ? format : std::min(format, Format::kHalf));
     return choices;
   }
 
@@ -66,7 +68,8 @@ class Calibrator {
     const std::vector<Move> moves = rank_moves(base);
     const auto after = [&](size_t count) {
       Choices choices = base;
-      for (const Move& move : std::span(moves).first(count)) choices[move.layer] = std::max(choices[move.layer], move.format);
+      for (const Move& move : std::span(moves).first(count))
+        choices[move.layer] = std::max(choices[move.layer], move.format);
       return choices;
     };
     size_t good = 0;
@@ -82,7 +85,8 @@ class Calibrator {
     result.error = worst_error(run_samples(result.engine, held_out_), expected_);
     const std::array<std::string_view, 3> names = {"fp32", to_string(half_precision()), "int8"};
     for (size_t i = 0; i < layers_.size(); ++i) {
-      result.layers.push_back({layers_[i]->origin != nullptr ? layers_[i]->origin->name : "", std::string(names[static_cast<size_t>(choices[i])])});
+      result.layers.push_back({layers_[i]->origin != nullptr ? layers_[i]->origin->name : "",
+                               std::string(names[static_cast<size_t>(choices[i])])});
     }
     return result;
   }
@@ -115,11 +119,13 @@ class Calibrator {
     const std::vector<Node*> top_level = probe->main.nodes;
     std::map<int, std::vector<size_t>> readers;
     for (size_t i = 0; i < twins.size(); ++i) {
-      if (can_quantize(*twins[i]) && std::ranges::count(top_level, twins[i]) > 0) readers[twins[i]->inputs[0].id()].push_back(i);
+      if (can_quantize(*twins[i]) && std::ranges::count(top_level, twins[i]) > 0)
+        readers[twins[i]->inputs[0].id()].push_back(i);
     }
     probe->main.results.clear();
     probe->output_names.clear();
-    for (const auto& [id, layers] : readers) probe->add_output(std::to_string(id), ChannelStatistics::measure(twins[layers[0]]->inputs[0]));
+    for (const auto& [id, layers] : readers)
+      probe->add_output(std::to_string(id), ChannelStatistics::measure(twins[layers[0]]->inputs[0]));
     const std::vector<Sample> measured = run_samples(compile_as(std::move(probe), Precision::kFp32), fitting_);
 
     size_t output = 0;
@@ -153,11 +159,13 @@ class Calibrator {
       if (!input) input = encode_input(node.inputs[0], *found->second->coding);
       return Values{quantized_layer(node, input, found->second->weights)};
     });
-    return compile_as(std::move(module), std::ranges::count(choices, Format::kHalf) > 0 ? half_precision() : Precision::kFp32);
+    return compile_as(std::move(module),
+                      std::ranges::count(choices, Format::kHalf) > 0 ? half_precision() : Precision::kFp32);
   }
 
   double error_of(const Choices& choices, size_t samples = SIZE_MAX) const {
-    return worst_error(run_samples(build(choices), std::span(held_out_).first(std::min(samples, held_out_.size()))), expected_);
+    return worst_error(run_samples(build(choices), std::span(held_out_).first(std::min(samples, held_out_.size()))),
+                       expected_);
   }
 
   /// Errors from separate layers add in squares, so the best moves have the least squared error for the work saved.
@@ -190,12 +198,14 @@ class Calibrator {
 
 CalibratedEngine calibrate(const Engine& engine, const Calibration& calibration) {
   const std::optional<double>& tolerance = calibration.tolerance;
-  if (tolerance && (!std::isfinite(*tolerance) || *tolerance < 0)) reject("tolerance: expected 0 or more, got {}", *tolerance);
+  if (tolerance && (!std::isfinite(*tolerance) || *tolerance < 0))
+    reject("tolerance: expected 0 or more, got {}", *tolerance);
   if (!tolerance && !engine.options().device.is_cpu()) {
     fail(Code::kUnimplemented, "int8 has kernels on the CPU alone; on a GPU use fp16, or give a tolerance");
   }
   const Calibrator calibrator(engine, calibration.samples);
-  return calibrator.finish(tolerance ? calibrator.fastest_within(kMargin * *tolerance) : calibrator.uniform(Format::kInt8));
+  return calibrator.finish(tolerance ? calibrator.fastest_within(kMargin * *tolerance)
+                                     : calibrator.uniform(Format::kInt8));
 }
 
 }  // namespace camshaft

@@ -18,12 +18,13 @@ std::vector<Tensor> split(const TensorInfo& info, const Tensor& stacked) {
   } else if (shape.size() == declared.size() && !shape.empty()) {
     shape[0] = std::max<int64_t>(declared[0], 1);
   } else {
-    reject("calibration samples for '{}': expected {}, or one more axis in front, got {}", info.name, describe_type(info),
-           describe_type(stacked));
+    reject("calibration samples for '{}': expected {}, or one more axis in front, got {}", info.name,
+           describe_type(info), describe_type(stacked));
   }
   const Tensor all = stacked.device().is_cpu() ? stacked : copy_to(stacked, Device::cpu());
   std::vector<Tensor> parts;
-  for (int64_t count = all.shape()[0] / (shape.size() == all.shape().size() ? shape[0] : 1); std::ssize(parts) < count;) {
+  for (int64_t count = all.shape()[0] / (shape.size() == all.shape().size() ? shape[0] : 1);
+       std::ssize(parts) < count;) {
     const int64_t start = std::ssize(parts) * element_count(shape);
     parts.push_back(gather_strided(all, shape, dense_strides(shape), start));
   }
@@ -54,11 +55,13 @@ std::vector<Sample> split_samples(const Engine& engine, const NamedData& stacked
     const std::vector<Tensor> parts = split(engine.inputs()[input], value.as_tensor());
     if (name == stacked.begin()->first) samples.assign(parts.size(), Sample(engine.inputs().size()));
     if (parts.size() != samples.size()) {
-      reject("calibration samples for '{}': expected {} as for '{}', got {}", name, samples.size(), stacked.begin()->first, parts.size());
+      reject("calibration samples for '{}': expected {} as for '{}', got {}", name, samples.size(),
+             stacked.begin()->first, parts.size());
     }
     for (size_t i = 0; i < parts.size(); ++i) samples[i][input] = parts[i];
   }
-  if (samples.size() < 2) reject("calibration samples: expected at least 2, so that some can be held out, got {}", samples.size());
+  if (samples.size() < 2)
+    reject("calibration samples: expected at least 2, so that some can be held out, got {}", samples.size());
   return samples;
 }
 
@@ -71,7 +74,8 @@ std::vector<Sample> run_samples(const Engine& engine, std::span<const Sample> sa
     }
     context.run();
     Sample& outputs = results.emplace_back();
-    for (int output = 0; output < std::ssize(engine.outputs()); ++output) outputs.push_back(context.take_output(output, /*to_host=*/true));
+    for (int output = 0; output < std::ssize(engine.outputs()); ++output)
+      outputs.push_back(context.take_output(output, /*to_host=*/true));
   }
   return results;
 }

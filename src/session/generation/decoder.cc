@@ -14,11 +14,13 @@ namespace {
 // A pass gives logits for each of its tokens, so a long prompt goes in pieces.
 constexpr size_t kPromptPiece = 256;
 constexpr int64_t kLeastRoom = 256;
-constexpr std::array<std::string_view, 5> kAuxiliaryNames = {"input_ids", "attention_mask", "position_ids", "cache_position",
-                                                             "use_cache_branch"};
+constexpr std::array<std::string_view, 5> kAuxiliaryNames = {"input_ids", "attention_mask", "position_ids",
+                                                             "cache_position", "use_cache_branch"};
 
 /// "0.key" for both "past_key_values.0.key" and "present.0.key".
-std::string_view layer_of(std::string_view name) { return name.substr(std::min(name.find_first_of("0123456789"), name.size())); }
+std::string_view layer_of(std::string_view name) {
+  return name.substr(std::min(name.find_first_of("0123456789"), name.size()));
+}
 
 }  // namespace
 
@@ -35,7 +37,8 @@ Decoder::Decoder(const Engine& engine)
     // The branch that reads the cache may take only one token at a time, so the prompt must go through the other.
     if (info.name == "use_cache_branch") tokens_per_pass_ = SIZE_MAX;
   }
-  if (caches_.empty()) reject("generation: expected inputs named past_key_values.*, got none; export the model with its cache");
+  if (caches_.empty())
+    reject("generation: expected inputs named past_key_values.*, got none; export the model with its cache");
 }
 
 Decoder::Cache Decoder::make_cache(int input) const {
@@ -43,7 +46,8 @@ Decoder::Cache Decoder::make_cache(int input) const {
   const auto present = std::ranges::find_if(engine_.outputs(), [&](const TensorInfo& output) {
     return output.name.starts_with("present") && layer_of(output.name) == layer_of(info.name);
   });
-  if (present == engine_.outputs().end()) reject("generation: expected a present.* output for '{}', got none", info.name);
+  if (present == engine_.outputs().end())
+    reject("generation: expected a present.* output for '{}', got none", info.name);
   Sizes shape = info.shape.value_or(Sizes());
   if (!shape.empty() && shape[0] == TensorInfo::kDynamic) shape[0] = 1;
   if (std::ranges::count(shape, TensorInfo::kDynamic) != 1) {
@@ -69,7 +73,8 @@ void Decoder::grow(Cache& cache, int64_t needed) const {
   const Tensor larger = Tensor::uninitialized(old.dtype(), shape);
   const int64_t position = dense_strides(shape)[cache.axis];
   for (int64_t head = 0; head < element_count(std::span(shape).first(cache.axis)); ++head) {
-    copy_elements(old, head * old.shape()[cache.axis] * position, larger, head * shape[cache.axis] * position, length_ * position);
+    copy_elements(old, head * old.shape()[cache.axis] * position, larger, head * shape[cache.axis] * position,
+                  length_ * position);
   }
   cache.values = device.is_cpu() ? larger : copy_to(larger, device);
 }

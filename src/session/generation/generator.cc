@@ -39,7 +39,8 @@ void Generator::feed(std::span<const int64_t> tokens) {
 
 std::optional<int64_t> Generator::next() {
   State& state = *state_;
-  if (state.tokens.empty()) fail(Code::kFailedPrecondition, "generation: expected a prompt of at least one token, got none");
+  if (state.tokens.empty())
+    fail(Code::kFailedPrecondition, "generation: expected a prompt of at least one token, got none");
   if (!state.stop_reason && state.new_tokens == state.options.max_new_tokens) state.stop_reason = StopReason::kLength;
   if (!state.stop_reason && state.options.cancellation && state.options.cancellation->is_cancelled()) {
     state.stop_reason = StopReason::kCancelled;

@@ -12,7 +12,8 @@ Sampler::Sampler(const GenerationOptions& options)
     : temperature_(options.temperature), top_k_(options.top_k), top_p_(options.top_p), random_(options.seed) {
   if (!std::isfinite(temperature_) || temperature_ < 0) reject("temperature: expected 0 or more, got {}", temperature_);
   if (top_k_ < 0) reject("top_k: expected 0 or more, got {}", top_k_);
-  if (std::isnan(top_p_) || top_p_ <= 0 || top_p_ > 1) reject("top_p: expected more than 0 and at most 1, got {}", top_p_);
+  if (std::isnan(top_p_) || top_p_ <= 0 || top_p_ > 1)
+    reject("top_p: expected more than 0 and at most 1, got {}", top_p_);
 }
 
 int64_t Sampler::choose(const std::vector<float>& logits) {
@@ -29,7 +30,9 @@ int64_t Sampler::choose(const std::vector<float>& logits) {
     const double score = (static_cast<double>(logits[token]) - *best) / temperature_;
     if (score > kNegligible) candidates.emplace_back(std::exp(score), token);
   }
-  const auto is_likelier = [](const auto& a, const auto& b) { return a.first != b.first ? a.first > b.first : a.second < b.second; };
+  const auto is_likelier = [](const auto& a, const auto& b) {
+    return a.first != b.first ? a.first > b.first : a.second < b.second;
+  };
   if (top_k_ > 0 && top_k_ < std::ssize(candidates)) {
     std::ranges::partial_sort(candidates, candidates.begin() + top_k_, is_likelier);
     candidates.resize(top_k_);
