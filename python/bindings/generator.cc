@@ -49,7 +49,8 @@ int64_t next(SharedGenerator& self) {
 nb::object stop_reason(SharedGenerator& self) {
   static constexpr std::array kNames = {"end_token", "length", "cancelled"};
   const std::optional<StopReason> reason = self.with_lock(std::mem_fn(&Generator::stop_reason));
-  return reason ? nb::str(kNames[static_cast<size_t>(*reason)]) : nb::none();
+  if (!reason) return nb::none();
+  return nb::str(kNames[static_cast<size_t>(*reason)]);
 }
 
 const Bindings kBindings([](nb::module_& module) {

@@ -60,6 +60,19 @@ double rounding_noise(const Tensor& filters, const ChannelStatistics& input, con
   return from_inputs + from_weights * static_cast<double>(taps);
 }
 
+/// A few observations understate a channel's range, so it is then taken from their spread.
+ChannelStatistics with_likely_range(ChannelStatistics input) {
+  constexpr double kManyObservations = 2000;
+  constexpr double kDeviations = 4.5;
+  const bool is_signed = std::ranges::min(input.lowest) < 0;
+  for (size_t channel = 0; channel < input.channels() && input.count < kManyObservations; ++channel) {
+    const double reach = kDeviations * std::sqrt(input.variance(channel));
+    input.highest[channel] = std::max(input.highest[channel], input.mean(channel) + reach);
+    if (is_signed) input.lowest[channel] = std::min(input.lowest[channel], input.mean(channel) - reach);
+  }
+  return input;
+}
+
 /// With `evenness` 0 all channels share the step of the widest; with 1 each would have its own.
 InputCoding coding_with(const ChannelStatistics& input, bool keeps_zero, double evenness) {
   const bool is_signed = std::ranges::min(input.lowest) < 0;
@@ -135,7 +148,7 @@ std::optional<InputCoding> choose_coding(const ChannelStatistics& input, const s
   std::optional<InputCoding> best;
   double least_noise = std::numeric_limits<double>::infinity();
   for (const double evenness : {0.0, 0.25, 0.5, 0.75}) {
-    InputCoding coding = coding_with(input, keeps_zero, evenness);
+    InputCoding coding = coding_with(with_likely_range(input), keeps_zero, evenness);
     double noise = 0;
     for (const Tensor& weights : filters) noise += rounding_noise(weights, input, coding);
     if (noise < least_noise) best = std::move(coding);

@@ -51,6 +51,8 @@ MODELS: dict[str, Published | Exported] = {
     "resnet50": Exported("microsoft/resnet-50", "image-classification"),
     "minilm": Published("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "distilgpt2": Exported("distilbert/distilgpt2", "text-generation-with-past"),
+    "distilbert": Exported("distilbert/distilbert-base-uncased", "feature-extraction"),
+    "smollm2": Exported("HuggingFaceTB/SmolLM2-135M-Instruct", "text-generation-with-past"),
     "whisper_encoder": Published("Xenova/whisper-tiny", "onnx/encoder_model.onnx"),
     "whisper_decoder": Published("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"),
     "t5_encoder": Exported("google-t5/t5-small", "text2text-generation-with-past", "encoder_model.onnx"),

@@ -42,9 +42,7 @@ std::optional<Filters> Compilation::constant_filters(const View& view, int64_t g
 }
 
 const PackedWeights& Compilation::pack(const Filters& filters, const Gemm& gemm, FilterTransform transform) {
-  const PackedWeights& weights = store_.pack(filters, gemm, transform);
-  context_.release_constant(filters.constant);
-  return weights;
+  return store_.pack(filters, gemm, transform, context_.release_constant);
 }
 
 DepthwiseFilters Compilation::pack_depthwise(const Filters& filters) {

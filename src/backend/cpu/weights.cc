@@ -10,6 +10,9 @@
 namespace camshaft::cpu {
 namespace {
 
+// A large constant is let go of in parts, so that it is never in memory twice.
+constexpr int64_t kWaveElements = 1 << 22;
+
 // Packing less than this takes no longer than waking a thread.
 constexpr int64_t kSharedElements = 1 << 16;
 
@@ -50,7 +53,8 @@ PanelLayout::PanelLayout(const Gemm& gemm, int64_t groups, int64_t columns, int 
   if (groups == 1 && 4 * vectors_ * lanes_ >= 3 * even * gemm.panel_width) per_group_ = even;
 }
 
-const PackedWeights& WeightStore::pack(const Filters& filters, const Gemm& gemm, FilterTransform transform) {
+const PackedWeights& WeightStore::pack(const Filters& filters, const Gemm& gemm, FilterTransform transform,
+                                       const std::function<void(const Tensor&)>& release) {
   const Sizes key = key_of(filters, static_cast<int64_t>(gemm.format), transform.taps);
   if (const auto found = packed_.find(key); found != packed_.end()) return found->second;
 
@@ -60,15 +64,21 @@ const PackedWeights& WeightStore::pack(const Filters& filters, const Gemm& gemm,
       .depth = (transform.apply ? transform.taps : source.taps()) * source.depth() / gemm.depth_per_float()};
   weights.data = allocate(weights.size());
   const int64_t count = weights.panels.count();
-  const int64_t tasks = weights.size() < kSharedElements ? 1 : count;
-  pool_->parallel_for(tasks, [&](int64_t task, int) {
-    for (int64_t index = task; index < count; index += tasks) {
-      const Panel panel = weights.panels[index];
-      std::vector<float> plain(transform.apply ? source.taps() * source.depth() * panel.width : 0);
-      pack_filters(source, gemm, panel, transform.apply ? plain.data() : weights.of(panel));
-      if (transform.apply) transform.apply(plain.data(), source.depth() * panel.width, weights.of(panel));
-    }
-  });
+  const int64_t waves = divide_up(weights.size() + 1, kWaveElements);
+  for (int64_t wave = 0; wave < waves; ++wave) {
+    const int64_t first = count * wave / waves;
+    const int64_t end = count * (wave + 1) / waves;
+    const int64_t tasks = weights.size() < kSharedElements ? 1 : end - first;
+    pool_->parallel_for(tasks, [&](int64_t task, int) {
+      for (int64_t index = first + task; index < end; index += tasks) {
+        const Panel panel = weights.panels[index];
+        std::vector<float> plain(transform.apply ? source.taps() * source.depth() * panel.width : 0);
+        pack_filters(source, gemm, panel, transform.apply ? plain.data() : weights.of(panel));
+        if (transform.apply) transform.apply(plain.data(), source.depth() * panel.width, weights.of(panel));
+      }
+    });
+    release(filters.constant);
+  }
   PackedWeights& stored = packed_[key] = weights;
   if (last_ != nullptr) last_->next = &stored;
   last_ = &stored;

@@ -87,7 +87,8 @@ class WeightStore {
  public:
   explicit WeightStore(std::shared_ptr<ThreadPool> pool) : pool_(std::move(pool)) {}
 
-  const PackedWeights& pack(const Filters& filters, const Gemm& gemm, FilterTransform transform = {});
+  const PackedWeights& pack(const Filters& filters, const Gemm& gemm, FilterTransform transform,
+                            const std::function<void(const Tensor&)>& release);
   /// As a dense [tap rows, depth, tap columns, columns].
   const float* pack_depthwise(const Filters& filters);
   /// Any other layout, which `fill` makes the first time that `key` is seen.
