@@ -17,8 +17,8 @@
 namespace camshaft {
 namespace {
 
-// The held-out samples are only a few of the inputs to come.
-constexpr double kMargin = 0.9;
+// The held-out samples are only a few of the inputs to come, of which some are a fifth worse than the worst of them.
+constexpr double kMargin = 0.75;
 constexpr size_t kRankingSamples = 2;
 
 /// Each takes about half the time of the one before.
