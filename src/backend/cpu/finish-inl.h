@@ -61,6 +61,8 @@ HWY_INLINE void update_each(Rows<float> matrix, int64_t rows, int64_t columns, U
 template <Activation::Kind kKind>
 HWY_INLINE void activate_each(Rows<float> matrix, int64_t rows, int64_t columns, Activation activation) {
   activation.kind = kKind;
+  // One long row has just one short vector.
+  if (matrix.stride == columns) columns *= std::exchange(rows, 1);
   update_each(matrix, rows, columns,
               [=](Floats x, int64_t, int64_t, int64_t) HWY_ATTR { return activate(kFloats, x, activation); });
 }

@@ -26,6 +26,8 @@ using enum GemmFormat;
 constexpr int kPanelVectors = kVectorRegisters / 8;
 // With one vector per row, it takes eight rows to hide the latency of two multiply-add units.
 constexpr int kNarrowTileRows = 8;
+// Sums are slow to load while they are still being stored, so several tiles are finished together.
+constexpr int64_t kRowsPerFinish = 24;
 constexpr int64_t kCacheLine = 64;
 
 /// What the tiles of one product share.
@@ -36,6 +38,7 @@ struct Pass {
   Rows<const float> start;
   const char* upcoming = nullptr;
   int64_t upcoming_step = 0;
+  int64_t finished_rows = 0;
 };
 
 template <GemmFormat kFormat>
@@ -115,7 +118,11 @@ void multiply_tiles(Pass& pass, int64_t first_row, int64_t end_row) {
     if (residual) tile.template read<true>(residual, tail);
     if (finishing.clamps) tile.clamp(finishing.rest.activation);
     tile.write(output, tail);
-    if (finishing.has_rest) finish(finishing.rest, row, kRows, pass.product.columns);
+    const int64_t unfinished = row + kRows - pass.finished_rows;
+    if (finishing.has_rest && (unfinished >= kRowsPerFinish || row + kRows == pass.product.rows)) {
+      finish(finishing.rest, pass.finished_rows, unfinished, pass.product.columns);
+      pass.finished_rows += unfinished;
+    }
   }
 }
 
