@@ -174,6 +174,7 @@ Value integer_conv(Value x, Value weights, Value x_zero, Value weights_zero, con
       return integer_matmul(patch_rows(x, kernel, window, fill), filter_matrix(weights), x_zero, weights_zero);
     }
     const Value sums = integer_conv_2d(x, weights, fill, resolve_window(x, kernel, window));
+    if (is_zero(x_zero)) return sums;
     return sums - cast(fill, DType::kI32) * reduce_sum(cast(weights, DType::kI32), {1, 2, 3}, kDropDims);
   }
   // Whole numbers are exact in float32 up to 2^24.

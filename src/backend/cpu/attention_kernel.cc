@@ -1,16 +1,19 @@
-// Attention without the full matrix of scores. Keys and values are read where they lie and are never packed.
+// Attention without the full matrix of scores. Keys and values are read where they lie, unless they are
+// to be rounded to bfloat16.
 //
 // With many queries, each lane of a vector is one query: scoresᵀ = key queryᵀ and resultᵀ += valueᵀ weightsᵀ, a block
 // of keys at a time, so the softmax needs no sums across lanes. With a few, as in decoding, lanes run along the head,
 // and the queries that share keys go through them together.
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <utility>
 
 #include "backend/cpu/attention_softmax.h"
 #include "backend/cpu/compilation.h"
 #include "backend/cpu/epilogue.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/rounded_head.h"
 #include "backend/cpu/small_product.h"
 #include "backend/cpu/tile_primitives.h"
 #include "backend/cpu/view_ref.h"
@@ -25,12 +28,12 @@ using Causal = ops::Attention::Causal;
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 /// The scores of this many keys stay in the first-level cache beside the queries. A multiple of the product's 6 rows.
 constexpr int64_t kKeyBlock = 96;
+/// The last block may be half as long again.
+constexpr int64_t kMaxKeyBlock = kKeyBlock + kKeyBlock / 2;
+/// With fewer, rounding the keys and values costs more than it saves.
+constexpr int64_t kLeastRoundedQueries = 160;
 /// How many queries go through the keys together when lanes run along the head.
 constexpr int64_t kQueryGroup = 8;
-
-Block floats_at(const float* data, int64_t row_stride, int64_t column_stride = 1) {
-  return {reinterpret_cast<std::byte*>(const_cast<float*>(data)), row_stride * 4, column_stride * 4};
-}
 
 /// A mask or bias, which may have any layout and type.
 class ScoreOperand {
@@ -87,8 +90,9 @@ class ScoreOperand {
 
 class AttentionKernel final : public Kernel {
  public:
-  AttentionKernel(const Step& step, const CompileContext& context)
-      : query_(step.inputs[0], context),
+  AttentionKernel(const Step& step, const CompileContext& context, const Gemm& gemm)
+      : gemm_(gemm),
+        query_(step.inputs[0], context),
         key_(step.inputs[1], context),
         value_(step.inputs[2], context),
         epilogue_(step, context) {
@@ -167,20 +171,26 @@ class AttentionKernel final : public Kernel {
   void run_along_queries(const Job& job) const {
     const int64_t vectors = divide_up(job.queries, product_.lanes);
     const int64_t blocks = divide_up(job.queries, product_.panel);
-    // The last block of keys may be half as long again. Reading a mask takes four blocks more.
-    const int64_t rows = 2 + job.depth + job.value_size + std::max(job.value_size, 5 * (kKeyBlock + kKeyBlock / 2));
-    const Scratch scratch = queue_of(job.frame).scratch(rows * product_.panel * sizeof(float));
+    // Reading a mask takes four more blocks of scores.
+    const int64_t floats =
+        (2 + job.depth + job.value_size + std::max(job.value_size, 5 * kMaxKeyBlock)) * product_.panel;
+    const bool rounds = gemm_.format == GemmFormat::kBf16 && job.queries >= kLeastRoundedQueries;
+    const RoundedHead::Extent extent{job.keys, job.depth, job.value_size, kMaxKeyBlock};
+    const Scratch scratch =
+        queue_of(job.frame).scratch((floats + (rounds ? extent.floats(product_.panel) : 0)) * sizeof(float));
     share_work(job.frame, job.batches * job.heads * blocks, job.work(), [&](int64_t begin, int64_t end, int thread) {
+      std::optional<RoundedHead> rounded;
+      if (rounds) rounded.emplace(gemm_, extent, scratch.of(thread) + floats);
       for (int64_t task = begin; task < end; ++task) {
         const int64_t head = task / blocks;
         const int64_t first = vectors * (task % blocks) / blocks * product_.lanes;
         const int64_t last = std::min(job.queries, vectors * (task % blocks + 1) / blocks * product_.lanes);
-        attend_block(job, {head / job.heads, head % job.heads, first, last - first}, scratch.of(thread));
+        attend_block(job, {head / job.heads, head % job.heads, first, last - first}, scratch.of(thread), rounded);
       }
     });
   }
 
-  void attend_block(const Job& job, const Queries& queries, float* room) const {
+  void attend_block(const Job& job, const Queries& queries, float* room, std::optional<RoundedHead>& rounded) const {
     const Frame& frame = job.frame;
     const int64_t width = round_up(queries.count, product_.lanes);
     const RunningSoftmax running{width, room, room + width, room + 2 * width, job.value_size};
@@ -198,18 +208,27 @@ class AttentionKernel final : public Kernel {
       std::fill_n(running.values, job.value_size * width, 0.0F);
       std::fill_n(running.total, width, job.keys == 0 ? 1.0F : 0.0F);
     }
+    const int64_t key_head = queries.head / job.group;
+    const Rows<const float> key{key_.at<float>(frame, queries.batch, key_head), key_.stride(frame, 2)};
+    const Rows<const float> value{value_.at<float>(frame, queries.batch, key_head), value_.stride(frame, 2)};
+    if (rounded) {
+      rounded->load(queries.batch * job.heads + key_head, key, value, length, copy_);
+      rounded->set_queries(query, width);
+    }
     for (int64_t first = 0, keys = 0; first < end; first += keys) {
-      keys = end - first <= kKeyBlock + kKeyBlock / 2 ? end - first : kKeyBlock;
-      product_.multiply({keys, job.depth, width, key_.at<float>(frame, queries.batch, queries.head / job.group, first),
-                         key_.stride(frame, 2), 1, query, width, scores, width});
+      keys = end - first <= kMaxKeyBlock ? end - first : kKeyBlock;
+      if (rounded) rounded->score(first, keys, scores);
+      else
+        product_.multiply({keys, job.depth, width, key.at(first, 0).data, key.stride, 1, query, width, scores, width});
       apply_mask_and_bias(job, queries, first, keys, floats_at(scores, width), true, scores + keys * width);
-      for (int64_t key = std::max(first, reach + 1); key < first + keys; ++key) {
-        std::fill_n(scores + (key - first) * width, key - reach, kHidden);
+      for (int64_t hidden = std::max(first, reach + 1); hidden < first + keys; ++hidden) {
+        std::fill_n(scores + (hidden - first) * width, hidden - reach, kHidden);
       }
       softmax_.add_keys(running, scores, keys, first == 0);
-      product_.multiply({job.value_size, keys, width,
-                         value_.at<float>(frame, queries.batch, queries.head / job.group, first), 1,
-                         value_.stride(frame, 2), scores, width, running.values, width, first > 0});
+      if (rounded) rounded->add_values(first, keys, scores, running.values);
+      else
+        product_.multiply({job.value_size, keys, width, value.at(first, 0).data, 1, value.stride, scores, width,
+                           running.values, width, first > 0});
     }
     softmax_.finish(running, zeroes_nan_rows_);
     copy_(floats_at(running.values, 1, width), floats_at(scores, job.value_size), queries.count, job.value_size);
@@ -273,6 +292,7 @@ class AttentionKernel final : public Kernel {
     epilogue_.run(frame, {result, job.value_size, first_row, count, 0, job.value_size});
   }
 
+  Gemm gemm_;
   ViewRef query_;
   ViewRef key_;
   ViewRef value_;
@@ -301,7 +321,8 @@ Support attention_support(const Node& node) {
 }
 
 void add_attention(const Step& step, Compilation& compilation) {
-  compilation.add(std::make_unique<AttentionKernel>(step, compilation.context()), step);
+  const Gemm gemm = compilation.gemm_for(step, step.inputs[0].shape.back());
+  compilation.add(std::make_unique<AttentionKernel>(step, compilation.context(), gemm), step);
 }
 
 }  // namespace camshaft::cpu

@@ -15,6 +15,11 @@ namespace {
 using ops::Cell;
 using Activation = ops::GateActivation::Kind;
 
+/// What another core has written is slow to come, so all of it is asked for at once.
+void prefetch(const float* data, int64_t count) {
+  for (int64_t i = 0; i < count; i += kAlignment / sizeof(float)) __builtin_prefetch(data + i);
+}
+
 bool is_relu_rnn(const ops::RecurrentOptions& options) {
   return options.cell == Cell::kRnn && !options.activations.empty() &&
          std::ranges::all_of(options.activations, [](const auto& f) { return f.kind == Activation::kRelu; });
@@ -158,6 +163,7 @@ class RecurrenceKernel final : public Kernel {
           float* products = items.scratch.of(parts > 1 ? thread : items.owner) + 3 * state_size(items.count);
           const int64_t first = layout_.chunks * part / parts;
           const int64_t count = layout_.chunks * (part + 1) / parts - first;
+          for (int64_t i = 0; i < items.count; ++i) prefetch(state.hidden + i * state_stride(), layout_.units);
           // To and fro, so that the weights read last are read again while they are in cache.
           for (int64_t i = 0; i < count; ++i) {
             run_chunk(items, phase, state, time, first + (step % 2 == 0 ? i : count - 1 - i), products);
@@ -174,14 +180,17 @@ class RecurrenceKernel final : public Kernel {
     const Frame& frame = items.frame;
     const int64_t width = layout_.width;
     const auto* weights = weights_.piece<float>(frame, items.direction * layout_.chunks + chunk);
+    const int64_t unit = chunk * width;
     for (int64_t gate = phase.first_gate; gate < phase.end_gate; ++gate) {
+      for (int64_t item = items.first; item < items.first + items.count; ++item) {
+        prefetch(projections_.at<float>(frame, time, item, items.direction) + gate * layout_.units + unit, width);
+      }
       // The phase that multiplies the cell is past the reset gate, and does so for the candidate alone.
       if (phase.multiplies_cell && gate == 1) continue;
       product_.multiply({items.count, layout_.units, width,
                          phase.multiplies_cell && gate == 2 ? state.cell : state.hidden, state_stride(), 1,
                          weights + gate * layout_.units * width, width, products + gate * items.count * width, width});
     }
-    const int64_t unit = chunk * width;
     for (int64_t i = 0; i < items.count; ++i) {
       const int64_t item = items.first + i;
       const int64_t offset = i * state_stride() + unit;

@@ -91,6 +91,19 @@ TEST_P(EveryBackend, AttentionMatchesItsDecomposition) {
   }
 }
 
+TEST_P(EveryBackend, AttentionStaysCloseUnderBf16Precision) {
+  const Model model = trace({f32(2, "n", 6, 18)}, [](const Values& in) -> Values {
+    const Values parts = split(swap_axes(in[0], 1, 2), 1, {2, 2, 2});
+    Attention causal{parts[0], slice(parts[1], 1, 0, 1), slice(parts[2], 1, 0, 1)};
+    causal.causal = Attention::Causal::kUpperLeft;
+    return {attention({parts[0], parts[1], parts[2]}), attention(causal)};
+  });
+  Options options = GetParam();
+  options.precision = Precision::kBf16;
+  expect_matches_reference(model, options, {{random_tensor({2, 163, 6, 18}, 1)}, {random_tensor({2, 192, 6, 18}, 2)}},
+                           tolerance_for(kBF16));
+}
+
 TEST_P(EveryBackend, RecurrentLayersMatchTheirDecomposition) {
   struct Case {
     RecurrentOptions options;
