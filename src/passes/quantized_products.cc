@@ -128,9 +128,12 @@ std::optional<Dequantized> as_per_tensor(Value x) {
 std::optional<Dequantized> as_per_channel(Dequantized weights, int axis) {
   const Sizes shape = constant_sizes(weights.codes.shape()).value();
   if (!is_bytes(weights) || element_count(shape) / shape[axis] > kMaxIntegerDepth) return std::nullopt;
-  for (int other = 0; other < std::ssize(shape); ++other) {
-    if (other == axis) continue;
+  Sizes others = all_axes(static_cast<int>(shape.size()));
+  others.erase(others.begin() + axis);
+  for (const int other : others) {
     if (std::min(run_length(weights.scale, other), run_length(weights.zero, other)) < shape[other]) return std::nullopt;
+  }
+  for (const int other : others) {
     weights.scale = slice(weights.scale, other, 0, 1);
     if (weights.zero) weights.zero = slice(weights.zero, other, 0, 1);
   }

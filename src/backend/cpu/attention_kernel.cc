@@ -315,14 +315,18 @@ class AttentionKernel final : public Kernel {
 }  // namespace
 
 Support attention_support(const Node& node) {
-  const bool is_float32 = std::all_of(node.inputs.begin(), node.inputs.begin() + 3,
-                                      [](Value input) { return input.dtype() == DType::kF32; });
-  return {.has_kernel = is_float32, .takes_epilogue = true, .unit_stride_inputs = 0b111};
+  return {.has_kernel = computing_type(node.inputs[0].dtype()) == DType::kF32,
+          .takes_epilogue = true,
+          .unit_stride_inputs = 0b111};
 }
 
 void add_attention(const Step& step, Compilation& compilation) {
+  Step widened = step;
+  for (View& input : std::span(widened.inputs).first(3)) {
+    if (compilation.dtype_of(input) != DType::kF32) input = compilation.copy(step, input, DType::kF32);
+  }
   const Gemm gemm = compilation.gemm_for(step, step.inputs[0].shape.back());
-  compilation.add(std::make_unique<AttentionKernel>(step, compilation.context(), gemm), step);
+  compilation.add(std::make_unique<AttentionKernel>(widened, compilation.context(), gemm), widened);
 }
 
 }  // namespace camshaft::cpu

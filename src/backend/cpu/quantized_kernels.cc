@@ -73,7 +73,7 @@ class PanelKernel : public Kernel {
   /// Gives a dense [rows, width] of four-byte elements.
   virtual void multiply(const Frame& frame, const RowBlock& block, const std::byte* panel, void* result) const = 0;
 
-  const std::byte* left_row(const Frame& frame, int64_t row) const {
+  std::byte* left_row(const Frame& frame, int64_t row) const {
     int64_t position = 0;
     for (int axis = left_.rank() - 2; axis > 0; row /= left_.size(frame, axis--)) {
       position += row % left_.size(frame, axis) * left_.stride(frame, axis);
@@ -148,7 +148,9 @@ class BlockMatMulKernel final : public PanelKernel {
   void prepare(const Frame& frame, const RowBlock& block) const override {
     for (int64_t row = 0; row < block.count; ++row) {
       float* x = reinterpret_cast<float*>(block.room) + row * row_stride();
-      std::memcpy(x, left_row(frame, block.first + row), depth_ * sizeof(float));
+      const Block source{left_row(frame, block.first + row), 0, left_.element_bytes};
+      if (widen_ == nullptr) std::memcpy(x, source.data, depth_ * sizeof(float));
+      else widen_({1, depth_, {reinterpret_cast<std::byte*>(x)}, {source}, left_.dtype, DType::kF32});
       std::fill(x + depth_, x + padded_depth_, 0.0F);
       if (block.count <= kMaxDirectRows) routines_.prepare_row(x, layout_.blocks, block_size_, x + padded_depth_);
     }
@@ -177,6 +179,7 @@ class BlockMatMulKernel final : public PanelKernel {
   }
 
   SmallProductKernel product_ = find_small_product();
+  MapFunction widen_ = left_.dtype == DType::kF32 ? nullptr : find_conversion(left_.dtype, DType::kF32);
   BlockRoutines routines_;
   BlockPanel layout_;
   int64_t block_size_;
@@ -315,7 +318,8 @@ void add_panel_kernel(std::unique_ptr<PanelKernel> kernel, const Step& step, Com
 
 Support block_matmul_support(const Node& node) {
   const ops::BlockMatMul operands = ops::BlockMatMul::of(node);
-  return {.has_kernel = operands.x.dtype() == DType::kF32 && operands.block_size % 16 == 0 && has_fixed_weights(node),
+  return {.has_kernel = computing_type(operands.x.dtype()) == DType::kF32 && operands.block_size % 16 == 0 &&
+                        has_fixed_weights(node),
           .takes_epilogue = true,
           .unit_stride_inputs = 0b11};
 }

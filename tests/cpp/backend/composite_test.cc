@@ -170,6 +170,16 @@ TEST_P(EveryBackend, BlockWeightsMatchTheirExpansion) {
   }
 }
 
+TEST_P(EveryBackend, CompositesTakeFloat16) {
+  const Model model = trace({{kF16, {1, 2, "n", 32}}}, [](const Values& in) -> Values {
+    const Value scales = random_constant(in[0], {20, 1}, 2, 0.1, kF32);
+    return {attention({in[0], in[0], in[0]}),
+            block_matmul({in[0], random_constant(in[0], {20, 1, 16}, 1, 255, kU8), scales})};
+  });
+  expect_matches_reference(model, GetParam(),
+                           {{random_tensor({1, 2, 1, 32}, 3, 1, kF16)}, {random_tensor({1, 2, 19, 32}, 4, 1, kF16)}});
+}
+
 TEST_P(EveryBackend, IntegerProductsAreExact) {
   for (const DType left : {kU8, kI8}) {
     for (const DType right : {kU8, kI8}) {
