@@ -62,6 +62,13 @@ def spell_out_erfc(context: Any, node: Any, name: str, arguments: object) -> Non
     context.replace_inputs(node, [context.make_const(f"{name}/one", np.array(1, np.float32)).output[0], *erf.output])
 
 
+def embed_statistics(model: keras.Model) -> None:
+    """Freezing leaves captured tensors as placeholders, but makes constants of arrays."""
+    for layer in model.layers:
+        if isinstance(layer, layers.Normalization):
+            layer.mean, layer.variance = np.asarray(layer.mean), np.asarray(layer.variance)
+
+
 def export(name: str, root: Path) -> Path:
     """Gives the network's folder, which it fills unless it exists."""
     folder = root / f"keras_{name}"
@@ -73,14 +80,19 @@ def export(name: str, root: Path) -> Path:
     keras.utils.set_random_seed(0)
     model = NETWORKS[name]()
     calibrate(model)
+    embed_statistics(model)
     signature = [tf.TensorSpec(model.input_shape, name=INPUT)]
     model.export(staging / SAVED, input_signature=signature, verbose=False)
     function = tf.function(lambda x: model(x), input_signature=signature)
-    frozen = convert_variables_to_constants_v2(function.get_concrete_function())
-    (staging / FROZEN).write_bytes(frozen.graph.as_graph_def().SerializeToString())
+    graph = convert_variables_to_constants_v2(function.get_concrete_function()).graph.as_graph_def()
+    (staging / FROZEN).write_bytes(graph.SerializeToString())
     handlers = {"Erfc": (spell_out_erfc, [])}
     tf2onnx.convert.from_function(
-        function, signature, opset=17, custom_op_handlers=handlers, output_path=str(staging / ONNX)
+        function,
+        signature,
+        opset=17,
+        custom_op_handlers=handlers,
+        output_path=str(staging / ONNX),
     )
     staging.rename(folder)
     return folder

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "camshaft/onnx_parser.h"
+#include "camshaft/plugin_layer.h"
 #include "frontend/network/editor.h"
 #include "network_bindings.h"
 
@@ -52,6 +53,21 @@ Layer add_layer(const Network& network, uint8_t kind, const LayerInputs& inputs,
   const LayerOptions options = with_values(network::type_of(static_cast<LayerKind>(kind)).copy(nullptr), values);
   return region ? network.layer(network.editor().add_layer(options, inputs, region->index()))
                 : network.add_layer(options, inputs);
+}
+
+Layer add_plugin(const Network& network, const std::string& name, const LayerInputs& inputs,
+                 const nb::dict& attributes) {
+  layers::Plugin options{.operator_name = name};
+  for (const auto [key, value] : attributes) {
+    OperatorAttribute& attribute = options.attributes[to_text(key, "attribute")];
+    if (nb::isinstance<nb::int_>(value)) attribute = nb::cast<int64_t>(value);
+    else if (nb::isinstance<nb::float_>(value)) attribute = nb::cast<double>(value);
+    else if (nb::isinstance<nb::str>(value)) attribute = nb::cast<std::string>(value);
+    else if (Sizes integers; nb::isinstance<nb::list>(value) && nb::try_cast(value, integers, false))
+      attribute = integers;
+    else attribute = to_tensor(value).clone();
+  }
+  return network.add_layer(options, inputs);
 }
 
 nb::object get_option(const Layer& layer, const std::string& name) {
@@ -103,6 +119,7 @@ void bind_network(nb::module_& module) {
       .def("add_input", [](const Network& network, const std::string& name, nb::handle dtype,
                            const Sizes& shape) { return network.add_input(name, to_dtype(dtype), shape); })
       .def("add_layer", add_layer, "kind"_a, "inputs"_a, "options"_a, "region"_a.none())
+      .def("add_plugin", add_plugin)
       .def("add_region",
            [](const Network& network, bool is_loop) {
              return is_loop ? NetworkRegion(network.add_loop()) : NetworkRegion(network.add_conditional());

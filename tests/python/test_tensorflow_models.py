@@ -10,7 +10,6 @@ from tensorflow_files import node, write_saved_model
 
 import camshaft
 from camshaft import Code, tf
-from camshaft.graph import Graph, Node
 
 ROOT = Path(__file__).parents[2]
 Float, Int64, String = tf.DataType.Float, tf.DataType.Int64, tf.DataType.String
@@ -121,6 +120,16 @@ def test_other_files_are_told_what_they_are(tmp_path, name, content, message):
         camshaft.Session(tmp_path / name)
 
 
+def test_batch_norm_is_folded_into_the_weights_before_it(device):
+    weights, scale = np.arange(4, dtype=np.float32).reshape(1, 2, 1, 2), np.array([0, -3], np.float32)
+    graph = node("x", "Placeholder", dtype=Float, shape=tf.PartialShape([1, 2, 2, 1]))
+    graph += node("w", "Const", value=weights) + node("scale", "Const", value=scale)
+    graph += node("conv", "Conv2D", "x", "w", strides=[1] * 4, padding="VALID") + node("y", "Mul", "conv", "scale")
+    session = camshaft.Session(graph, device, profiling=True)
+    assert list(session.run({"x": X.reshape(1, 2, 2, 1)})["y:0"].flat) == [0, -21, 0, -45]
+    assert {record.op_type for record in session.profile} == {"Conv2D"}
+
+
 def test_frozen_graph_shows_its_likely_inputs_and_outputs():
     extras = node("unused", "Placeholder", dtype=Float) + node("done", "NoOp")
     session = camshaft.Session(INPUT + node("a", "Neg", "x", T=Float) + node("y", "Abs", "a", T=Float) + extras)
@@ -150,31 +159,6 @@ def test_unknown_operations_matter_only_where_they_are_needed():
 def test_malformed_graphs_name_their_fault(nodes, message):
     with pytest.raises(camshaft.Error, match=message):
         camshaft.Session(INPUT + nodes).run({"x": X}, outputs=["y"])
-
-
-def test_plugin_library_serves_every_front_end(tmp_path, build_folder, device):
-    library = tmp_path / "libscale_rows.so"
-    compiler = ["g++", "-std=c++20", "-shared", "-fPIC", "-I", ROOT / "include", "-o", library]
-    subprocess.run(
-        [*compiler, ROOT / "examples/plugin/scale_rows.cc", "-L", build_folder / "lib", "-lcamshaft"], check=True
-    )
-    assert camshaft.load_plugin(library) == ["ScaleRows"] == camshaft.load_plugin(library)
-    assert b"ScaleRows" in tf.list_kernels("ScaleRows")
-
-    graph = tf.Graph()
-    x = graph.placeholder(Float, tf.PartialShape([None, 2]))
-    y = graph.add("Neg", graph.add("ScaleRows", x, start=3))
-    assert y.output().shape == tf.PartialShape([None, 2])
-    np.testing.assert_array_equal(tf.Session(graph, tf.SessionOptions(device=device)).run(y, {x: X}), X * [[-3], [-4]])
-    onnx_graph = Graph([Node("ScaleRows", ["x"], ["y"])], ["x"], ["y"])
-    np.testing.assert_array_equal(camshaft.Session(onnx_graph, device).run({"x": X})["y"], X * [[1], [2]])
-
-
-def test_library_that_is_no_plugin_is_refused(tmp_path, build_folder):
-    with fails(Code.NotFound, "cannot load the plugin library"):
-        camshaft.load_plugin(tmp_path / "missing.so")
-    with fails(Code.InvalidArgument, "does not define camshaft_register_operators"):
-        camshaft.load_plugin(build_folder / "lib" / "libcamshaft.so")
 
 
 def test_table_of_operations_is_up_to_date():

@@ -112,6 +112,7 @@ from camshaft.network.layers import IOneHotLayer as IOneHotLayer
 from camshaft.network.layers import IOnnxNodeLayer as IOnnxNodeLayer
 from camshaft.network.layers import IPaddingLayer as IPaddingLayer
 from camshaft.network.layers import IParametricReLULayer as IParametricReLULayer
+from camshaft.network.layers import IPluginV3Layer as IPluginV3Layer
 from camshaft.network.layers import IPoolingLayer as IPoolingLayer
 from camshaft.network.layers import IQuantizeLayer as IQuantizeLayer
 from camshaft.network.layers import IRaggedSoftMaxLayer as IRaggedSoftMaxLayer

@@ -229,6 +229,12 @@ class INetworkDefinition(Reporter):
     ) -> layers.IMatrixMultiplyLayer:
         return self._add(layers.IMatrixMultiplyLayer, [input0, input1], op0=op0, op1=op1)
 
+    def add_plugin(self, inputs: Sequence[ITensor], operator_name: str, **attributes: Any) -> layers.IPluginV3Layer:
+        """Calls an operator that `camshaft.load_plugin` has registered."""
+        handle = self._handle.add_plugin(operator_name, [handle_of(tensor) for tensor in inputs], attributes)
+        layer = self._listed_layers[handle.index] = layers.IPluginV3Layer(self, handle)
+        return layer
+
     def add_einsum(self, inputs: Sequence[ITensor], equation: str) -> layers.IEinsumLayer:
         return self._add(layers.IEinsumLayer, inputs, equation=equation)
 

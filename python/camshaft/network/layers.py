@@ -118,6 +118,10 @@ class IEinsumLayer(ILayer, kind=LayerType.EINSUM):
     equation = Option(str)
 
 
+class IPluginV3Layer(ILayer, kind=LayerType.PLUGIN_V3):
+    operator_name = Option(str)
+
+
 class _WindowLayer(ILayer):
     stride_nd = Option(Dims, "stride")
     padding_nd = Option(Dims, "pre_padding", "post_padding")

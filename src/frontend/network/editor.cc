@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "camshaft/plugin_layer.h"
 #include "frontend/network/traversal.h"
 
 namespace camshaft::network {
@@ -116,6 +117,7 @@ int Editor::add_layer(const LayerOptions& options, const LayerInputs& inputs, in
     while (!layer.inputs.empty() && layer.inputs.back() == kNone) layer.inputs.pop_back();
     check_new_layer(layer);
   });
+  if (options.kind() == layers::Plugin::kKind) outputs = options.as<layers::Plugin>().definition()->outputs.size();
   if (logger_) {
     const auto name_of = [&](int tensor) {
       return tensor == kNone ? "none" : "'" + network_.tensors[tensor].name + "'";
@@ -188,6 +190,10 @@ void Editor::set_options(int layer, const LayerOptions& options) {
   reporting(describe(record), [&] {
     options.require_kind(record.kind());
     validate(options);
+    if (record.kind() == layers::Plugin::kKind &&
+        options.as<layers::Plugin>().operator_name != record.options.as<layers::Plugin>().operator_name) {
+      reject("the operator cannot be changed");
+    }
     for (const Field& field : network::type_of(record.kind()).fields) {
       if (field.input == kNone || record.input(field.input) == kNone || !is_set(field.in(options))) continue;
       if (record.kind() == LayerKind::kResize) reject("{} cannot be set while input 1 gives the shape", field.name);

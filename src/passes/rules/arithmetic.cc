@@ -40,6 +40,12 @@ bool is_finite_constant(Value x) {
   return values && std::ranges::all_of(to_doubles(*values), [](double value) { return std::isfinite(value); });
 }
 
+/// A constant, perhaps rearranged, that nothing else reads and no refit replaces.
+bool is_private_constant(Value x, const Uses& uses) {
+  while (uses.of(x) == 1 && (x.is(Op::kReshape) || x.is(Op::kTranspose))) x = x.input(0);
+  return uses.of(x) == 1 && x.is(Op::kConstant) && !x.node().attributes.has("refit_name");
+}
+
 }  // namespace
 
 Value drop_neutral_operand(Value result, const Uses& /*uses*/) {
@@ -91,6 +97,27 @@ Value merge_channel_factors(Value result, const Uses& uses) {
       const Value merged = ops::broadcast_to(ops::elementwise(fn, {bias, outer.input(0)}), result.shape());
       return (fn == Fn::kMul ? product * outer : product) + merged;
     }
+  }
+  return {};
+}
+
+/// Kernels add a bias in registers, but a scale costs them another pass over the result.
+Value fold_scale_into_weights(Value result, const Uses& uses) {
+  if (result.dtype() != DType::kF32) return {};
+  for (const auto& [scaled, factor] : operands_of(result, Fn::kMul)) {
+    const Value product = without(Op::kTranspose, scaled);
+    if (!product.is(Op::kConv) && !product.is(Op::kMatMul)) continue;
+    if (!is_constant_vector(factor) || uses.of(scaled) > 1 || uses.of(product) > 1) continue;
+    const Sizes order = product == scaled ? ops::all_axes(result.rank()) : scaled.node().attributes.integers("order");
+    const Dim& channels = product.dim(-1);
+    const Value scales = factor.input(0), weights = product.input(1);
+    const bool is_per_channel = scales.dim(std::ranges::max_element(order) - order.begin()) == channels &&
+                                camshaft::product(scales.shape()) == channels;
+    if (!is_per_channel || !is_private_constant(weights, uses) || !is_finite_constant(factor)) continue;
+    Node node = product.node();
+    node.inputs[1] = weights * ops::reshape(scales, product.is(Op::kConv) ? Shape{channels, 1, 1, 1} : Shape{channels});
+    const OriginScope origin(result.module(), node.origin);
+    return ops::transpose(ops::emit(result.module(), std::move(node)), order);
   }
   return {};
 }

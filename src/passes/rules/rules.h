@@ -21,7 +21,8 @@ class Uses {
 using Rule = Value(Value result, const Uses& uses);
 
 // arithmetic.cc
-Rule drop_neutral_operand, expand_small_power, merge_casts, multiply_by_inverse_root, merge_channel_factors;
+Rule drop_neutral_operand, expand_small_power, merge_casts, multiply_by_inverse_root, merge_channel_factors,
+    fold_scale_into_weights;
 // activations.cc
 Rule recognize_gelu, recognize_softmax, recognize_log_softmax;
 // attention.cc
