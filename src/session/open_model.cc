@@ -4,6 +4,7 @@
 
 #include "camshaft/tf/saved_model.h"
 #include "frontend/onnx/onnx.h"
+#include "frontend/onnx/parser.h"
 #include "frontend/tensorflow/source.h"
 #include "runtime/engine_file.h"
 
@@ -41,7 +42,22 @@ void refuse_lookalikes(std::string_view text) {
     reject("expected a model, got safetensors weights, which hold no graph");
 }
 
+onnx::Model parse_onnx(const std::shared_ptr<const Blob>& blob,
+                       const std::optional<std::filesystem::path>& data_folder) {
+  if (!onnx::looks_like_model(blob->bytes())) refuse_lookalikes(as_text(blob->bytes()));
+  return onnx::parse_model(blob, data_folder);
+}
+
 }  // namespace
+
+onnx::Model onnx::load_model(const std::filesystem::path& path) {
+  return parse_onnx(Blob::map(path), path.parent_path());
+}
+
+onnx::Model onnx::load_model(std::span<const std::byte> bytes,
+                             const std::optional<std::filesystem::path>& data_folder) {
+  return parse_onnx(Blob::copy(bytes), data_folder);
+}
 
 OpenedModel open_model(const std::filesystem::path& path) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) return tf::open_saved_model(path);

@@ -184,3 +184,8 @@ def test_named_axes_must_agree_unless_only_one_branch_reads_the_input():
     assert session.run(feeds)["y"].tolist() == [[-4, -6]]
     with pytest.raises(camshaft.Error, match="'n' is 2"):
         session.run(feeds | {"fresh": floats([[3]])})
+
+
+def test_loading_says_what_a_file_is_instead():
+    with pytest.raises(camshaft.Error, match="Git LFS pointer"):
+        load(b"version https://git-lfs.github.com/spec/v1\n")

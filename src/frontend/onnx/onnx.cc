@@ -157,12 +157,6 @@ std::shared_ptr<const ModelSource> open(std::shared_ptr<const Blob> file) {
   return make_source(parse_model(std::move(file), folder));
 }
 
-Model load_model(const std::filesystem::path& path) { return parse_model(Blob::map(path), path.parent_path()); }
-
-Model load_model(std::span<const std::byte> bytes, const std::optional<std::filesystem::path>& data_folder) {
-  return parse_model(Blob::copy(bytes), data_folder);
-}
-
 std::shared_ptr<const ModelSource> make_source(Model model) { return std::make_shared<OnnxSource>(std::move(model)); }
 
 }  // namespace camshaft::onnx

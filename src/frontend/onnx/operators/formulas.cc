@@ -49,6 +49,10 @@ Value cast_with_text(Value x, DType target) {
   return target == DType::kString ? format_numbers(x) : cast(x, target);
 }
 
+Value plus_optional(const Call& call, Value x, size_t position) {
+  return call.has_input(position) ? x + call.input(position) : x;
+}
+
 Value scaled_product(const Call& call, Value a, Value b) {
   if (call.flag("transA") && a.rank() > 1) a = swap_axes(a, -1, -2);
   if (call.flag("transB") && b.rank() > 1) b = swap_axes(b, -1, -2);

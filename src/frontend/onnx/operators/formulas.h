@@ -24,6 +24,8 @@ Value repeat_entries(Value x, int64_t axis, const Dim& times);
 /// A cast that also reads numbers from strings and writes them as strings.
 Value cast_with_text(Value x, DType target);
 
+/// x plus the input at `position`, if there is one.
+Value plus_optional(const Call& call, Value x, size_t position);
 /// Gemm's product of two matrices, with `transA`, `transB` and `alpha`.
 Value scaled_product(const Call& call, Value a, Value b);
 /// Gemm as a whole. `c` may be absent.

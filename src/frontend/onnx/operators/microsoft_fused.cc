@@ -10,10 +10,6 @@ namespace {
 
 using namespace ops;
 
-Value plus_optional(const Call& call, Value x, size_t position) {
-  return call.has_input(position) ? x + call.input(position) : x;
-}
-
 double epsilon(const Call& call) { return call.real("epsilon", 1e-12F); }
 
 Values skip_layer_normalization(const Call& call) {

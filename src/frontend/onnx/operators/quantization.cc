@@ -117,18 +117,14 @@ Value quantized_gemm(const Call& call) {
   return call.has_input(7) ? requantize(call, result, 7, a.codes.dtype()) : result;
 }
 
-Value plus_bias(const Call& call, Value x, size_t position) {
-  return call.has_input(position) ? x + call.input(position) : x;
-}
-
 Value dynamic_matmul(const Call& call) {
-  return plus_bias(call, real_product(quantize_dynamically(call.input(0)), factor_at(call, 1)), 4);
+  return plus_optional(call, real_product(quantize_dynamically(call.input(0)), factor_at(call, 1)), 4);
 }
 
 Value matmul_to_float(const Call& call) {
   const Value result = real_product({call.input(0), call.input(2), call.optional_input(4)},
                                     {call.input(1), call.input(3), call.optional_input(5)});
-  return plus_bias(call, cast(result, call.input(2).dtype()), 6);
+  return plus_optional(call, cast(result, call.input(2).dtype()), 6);
 }
 
 Value packed_matmul(const Call& call) {
@@ -151,7 +147,7 @@ Value packed_matmul(const Call& call) {
                     .zero_points = zero_points,
                     .bits = bits,
                     .block_size = block_size.value()});
-  return plus_bias(call, result, 5);
+  return plus_optional(call, result, 5);
 }
 
 /// Rows are picked first and widened after, so that the table stays packed.
