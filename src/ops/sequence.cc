@@ -387,7 +387,10 @@ Value split_to_sequence(Value x, int64_t axis, Value sizes) {
   }
   if (lengths && !lengths->empty() && lengths->size() < kMaxKnownMembers) return sequence_of(split(x, axis, *lengths));
   Shape shape = member_shape(x);
-  shape[axis] = Type::kVaries;
+  const std::optional<double> common = known_scalar(sizes);
+  // A scalar leaves the last piece shorter, unless it is 1.
+  const bool is_uniform = common && *common >= 0 && *common <= Module::kMaxSize && (sizes.rank() == 1 || *common == 1);
+  shape[axis] = is_uniform ? static_cast<int64_t>(*common) : Type::kVaries;
   return call(x.module(), "sequence_split", {x, sizes}, {x.dtype(), shape, Datum::Kind::kSequence}, {{"axis", axis}});
 }
 

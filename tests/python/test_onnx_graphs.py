@@ -189,3 +189,17 @@ def test_named_axes_must_agree_unless_only_one_branch_reads_the_input():
 def test_loading_says_what_a_file_is_instead():
     with pytest.raises(camshaft.Error, match="Git LFS pointer"):
         load(b"version https://git-lfs.github.com/spec/v1\n")
+
+
+def test_pieces_of_one_length_keep_it_however_many_there_are():
+    nodes = [
+        Node("Shape", ["x"], ["count"]),
+        Node("ConstantOfShape", ["count"], ["ones"], {"value": np.array([1])}),
+        Node("SplitToSequence", ["x", "ones"], ["pieces"]),
+        Node("SequenceAt", ["pieces", "position"], ["shape"]),
+        Node("ConstantOfShape", ["shape"], ["y"]),
+    ]
+    session = camshaft.Session(Graph(nodes, ["x", "position"], ["y"]))
+    assert session.run({"x": np.array([2, 5, 3]), "position": np.array(1)})["y"].shape == (5,)
+    assert session.run({"x": np.array([4]), "position": np.array(0)})["y"].shape == (4,)
+    assert session.compilations == 1

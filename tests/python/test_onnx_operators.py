@@ -93,6 +93,11 @@ STANDARD = [
     case("BatchNormalization", normal(2, 3, 4), *np.abs(normal(4, 3, 4)), spatial=0, opset=7),
     case("Range", np.float32(1), np.float32(-0.2), np.float32(-0.25)),
     case("Det", normal(3, 5, 5)),
+    case("Affine", ROWS, alpha=2.0, beta=3.0, opset=8),
+    case("Crop", normal(1, 2, 5, 6), border=[1, 2, 0, 1], opset=8),
+    case("ImageScaler", normal(1, 2, 3, 3), scale=0.5, bias=[1.0, 2.0], opset=8),
+    case("ParametricSoftplus", ROWS, alpha=2.0, beta=3.0, opset=8),
+    case("ScaledTanh", ROWS, alpha=2.0, beta=3.0, opset=8),
 ]
 
 MACHINE_LEARNING = [

@@ -128,6 +128,9 @@ const OperatorTable kOperators(kStandardDomain, {
     {"TensorScatter", "axis mode", update_cache},
     {"Unique", "axis sorted", distinct},
 });
+const OperatorTable kMicrosoftOperators(kMicrosoftDomain, {
+    {"GatherND", "", gather_slices},
+});
 // clang-format on
 
 }  // namespace

@@ -94,6 +94,9 @@ const OperatorTable kOperators(kStandardDomain, {
     {"MatMul", "", [](const Call& call) { return matmul(call.input(0), call.input(1)); }},
     {"Trilu", "upper", triangle},
 });
+const OperatorTable kMicrosoftOperators(kMicrosoftDomain, {
+    {"Trilu", "upper", triangle},
+});
 // clang-format on
 
 }  // namespace

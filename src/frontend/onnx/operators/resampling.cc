@@ -140,6 +140,9 @@ const OperatorTable kOperators(kStandardDomain, {
      resize_axes},
     {"Upsample", "mode scales", upsample},
 });
+const OperatorTable kMicrosoftOperators(kMicrosoftDomain, {
+    {"GridSample", "align_corners mode padding_mode", sample_grid},
+});
 // clang-format on
 
 }  // namespace
