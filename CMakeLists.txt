@@ -51,6 +51,10 @@ camshaft_sources(hot_sources src/backend/cpu)
 camshaft_sources(runtime_sources src/runtime)
 set_source_files_properties(${hot_sources} ${runtime_sources} src/base/convert.cc src/base/hash.cc
   src/base/thread_pool.cc src/frontend/onnx/operators/forest.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # Scheduling before register allocation hoists loads, which pushes a product's sums out of their registers.
+  set_property(SOURCE ${hot_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-schedule-insns)
+endif()
 
 foreach(part src/backend/cuda cli python bench tests)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)

@@ -187,10 +187,9 @@ struct RegisterTile {
 
   template <bool kAdds>
   HWY_INLINE void read(Rows<const float> source, int64_t tail) {
-    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i, advance(source.data, source.stride)) {
       CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) {
-        const Floats value =
-            load_first(kFloats, source.data + i * source.stride + j * kLanes, j + 1 < kVectors ? kLanes : tail);
+        const Floats value = load_first(kFloats, source.data + j * kLanes, j + 1 < kVectors ? kLanes : tail);
         sums[i][j] = kAdds ? hn::Add(sums[i][j], value) : value;
       }
     }
@@ -205,10 +204,9 @@ struct RegisterTile {
   }
 
   HWY_INLINE void write(Rows<float> target, int64_t tail) const {
-    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i, advance(target.data, target.stride)) {
       CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) {
-        store_first(sums[i][j], kFloats, target.data + i * target.stride + j * kLanes,
-                    j + 1 < kVectors ? kLanes : tail);
+        store_first(sums[i][j], kFloats, target.data + j * kLanes, j + 1 < kVectors ? kLanes : tail);
       }
     }
   }

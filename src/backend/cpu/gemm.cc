@@ -73,7 +73,8 @@ HWY_INLINE void accumulate(Pass& pass, int64_t first_row, Floats (&sums)[kRows][
       const float* const* starts = left.table + run * left.stride + first_row;
       CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) rows[i] = starts[i] + left.offset;
     } else {
-      CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) rows[i] = left.data + (first_row + i) * left.stride + left.offset;
+      const float* start = left.data + first_row * left.stride + left.offset;
+      CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i, advance(start, left.stride)) rows[i] = start;
     }
     for (int64_t k = 0; k < product.depth; ++k) {
       Floats columns[kVectors];
@@ -96,9 +97,9 @@ HWY_INLINE void accumulate(Pass& pass, int64_t first_row, Floats (&sums)[kRows][
 
 template <int kRows, int kVectors>
 HWY_INLINE void prefetch_tile(const float* data, int64_t stride) {
-  CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+  CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i, advance(data, stride)) {
     CAMSHAFT_UNROLL for (int64_t j = 0; j < kVectors * kLanes; j += kCacheLine / sizeof(float)) {
-      __builtin_prefetch(data + i * stride + j);
+      __builtin_prefetch(data + j);
     }
   }
 }
@@ -106,18 +107,17 @@ HWY_INLINE void prefetch_tile(const float* data, int64_t stride) {
 template <GemmFormat kFormat, int kRows, int kVectors>
 void multiply_tiles(Pass& pass, int64_t first_row, int64_t end_row) {
   const Finishing& finishing = pass.finishing;
+  const Rows<float>& output = finishing.rest.output;
+  const Rows<const float>& residual = finishing.residual;
   const int64_t tail = pass.product.columns - (kVectors - 1) * kLanes;
   for (int64_t row = first_row; row < end_row; row += kRows) {
-    const Rows<float> output = finishing.rest.output.at(row, 0);
-    const Rows<const float> residual = finishing.residual.at(row, 0);
-    prefetch_tile<kRows, kVectors>(output.data, output.stride);
-    if (residual) prefetch_tile<kRows, kVectors>(residual.data, residual.stride);
+    if (residual) prefetch_tile<kRows, kVectors>(residual.at(row, 0).data, residual.stride);
     RegisterTile<kRows, kVectors> tile;
     tile.start(pass.start.at(row, 0), tail);
     accumulate<kFormat>(pass, row, tile.sums);
-    if (residual) tile.template read<true>(residual, tail);
+    if (residual) tile.template read<true>(residual.at(row, 0), tail);
     if (finishing.clamps) tile.clamp(finishing.rest.activation);
-    tile.write(output, tail);
+    tile.write(output.at(row, 0), tail);
     const int64_t unfinished = row + kRows - pass.finished_rows;
     if (finishing.has_rest && (unfinished >= kRowsPerFinish || row + kRows == pass.product.rows)) {
       finish(finishing.rest, pass.finished_rows, unfinished, pass.product.columns);
