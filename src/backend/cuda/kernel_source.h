@@ -21,6 +21,8 @@ struct LaunchShape {
   std::array<int, 3> cluster = {1, 1, 1};
   /// Blocks that should fit on one multiprocessor, which bounds the registers. 0 leaves that to the compiler.
   int resident_blocks = 0;
+  /// Gives up cache for shared memory. Only kernels that agree on this can be resident together.
+  bool maximizes_shared_memory = false;
 };
 
 /// Writes one argument of a launch.

@@ -22,7 +22,8 @@ std::shared_ptr<const Function> Library::add(std::string_view name, std::string 
   auto function = std::make_shared<Function>(Function{.name = std::string(name),
                                                       .source = std::move(source),
                                                       .shared_bytes = shape.shared_bytes,
-                                                      .cluster = shape.cluster});
+                                                      .cluster = shape.cluster,
+                                                      .maximizes_shared_memory = shape.maximizes_shared_memory});
   known = function;
   return function;
 }
@@ -57,6 +58,8 @@ void Library::load(Function& function) const {
     check(cudaKernelSetAttributeForDevice(function.handle, attribute, value, *target_.device), action);
   };
   set(cudaFuncAttributeMaxDynamicSharedMemorySize, function.shared_bytes);
+  if (function.maximizes_shared_memory)
+    set(cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared);
   if (function.cluster_blocks() > kPortableClusterBlocks) set(cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
   // The driver loads code lazily. Asking about it now keeps that out of the first run.
   cudaFuncAttributes attributes;

@@ -16,6 +16,7 @@ struct Function {
   std::string source;
   int shared_bytes = 0;
   std::array<int, 3> cluster = {1, 1, 1};
+  bool maximizes_shared_memory = false;
 
   // Set by Library::build.
   std::string cubin;

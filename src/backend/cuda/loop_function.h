@@ -17,6 +17,8 @@ struct LoopFunctionOptions {
   std::vector<BufferId> unstored;
   /// Loads from these buffers are left out: the caller sets `given[k][lane]` for the k-th of them before `finish`.
   std::vector<BufferId> given;
+  /// The caller knows so, though the sizes' bounds may not say it.
+  bool rows_fit_32_bits = false;
 };
 
 /// Defines a struct for `loop` and gives its name. Rows are indices of the loop's outer axes and columns those of its

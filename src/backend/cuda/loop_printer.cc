@@ -14,6 +14,10 @@ using Kind = Instruction::Kind;
 constexpr int kVectorBytes = 16;
 constexpr int kMaxWidth = 8;
 
+std::string stored_element(const std::string& value, DType from, DType stored) {
+  return encoded(from == DType::kF32 && stored == DType::kF16 ? format("saturated({})", value) : value, from, stored);
+}
+
 }  // namespace
 
 LoopPrinter::LoopPrinter(KernelSource& source, const Loop& loop, int vector_axis, int width)
@@ -66,9 +70,9 @@ std::string LoopPrinter::coordinate(int axis, const std::string& position) const
   return start + format("const int count = scalar::min<{}>({}, {} - i{});\n", type, width_, source_.size(size), axis);
 }
 
-std::string LoopPrinter::coordinates(int first, int last, const std::string& position) const {
+std::string LoopPrinter::coordinates(int first, int last, const std::string& position, bool fits_32_bits) const {
   if (first == last) return "";
-  const std::string type = position_type(extent(first, last));
+  const std::string type = fits_32_bits ? "u32" : position_type(extent(first, last));
   const std::string rest = format("rest{}", first);
   std::string text = format("{} {} = {};\n", type, rest, position);
   for (int axis = last - 1; axis > first; --axis) {
@@ -189,7 +193,7 @@ std::string LoopPrinter::gather(int i) const {
 
 std::string LoopPrinter::store_lanes(int i, const std::string& address, DType dtype, bool is_aligned) const {
   return format("{{\nVector<{}, {}> stored;\n{}{};\n}}\n", storage_type(dtype), width_,
-                for_lanes(format("stored[l] = {};", encoded(value(i), loop_.code[i].dtype, dtype))),
+                for_lanes(format("stored[l] = {};", stored_element(value(i), loop_.code[i].dtype, dtype))),
                 is_aligned && is_full() ? format("store_aligned<{}>({}, stored)", width_, address)
                                         : format("store_vector<{}>({}, stored, count)", width_, address));
 }
@@ -200,7 +204,7 @@ std::string LoopPrinter::store(int i) const {
   const DType stored = source_.compilation().buffer(op.access.buffer).dtype;
   const std::string address = format("{} + {}", source_.write(op.access), position(op.access));
   if (has_lanes_[i] && is_contiguous(op.access)) return store_lanes(operand, address, stored, is_aligned(op.access));
-  const std::string element = encoded(value(operand), loop_.code[operand].dtype, stored);
+  const std::string element = stored_element(value(operand), loop_.code[operand].dtype, stored);
   if (!has_lanes_[i]) return format("*({}) = {};\n", address, element);
   return for_lanes(format("if (l < count) ({})[{}] = {};", address, lane_step(op.access), element));
 }

@@ -17,7 +17,7 @@ class LoopPrinter {
   /// The number of threads' worth of indices in the axes [first, last).
   Dim extent(int first, int last) const;
   /// Defines the coordinates of the axes [first, last) from an unsigned position below their extent.
-  std::string coordinates(int first, int last, const std::string& position) const;
+  std::string coordinates(int first, int last, const std::string& position, bool fits_32_bits = false) const;
   /// Defines one coordinate, given in threads' worth.
   std::string coordinate(int axis, const std::string& position) const;
 

@@ -113,6 +113,25 @@ TEST_F(TensorCores, NormsBesideResidualsFoldIntoProducts) {
   EXPECT_EQ(check(model, {{{1, 2, 64}}, {{3, 197, 64}}, {{90, 100, 64}}}), 4);
 }
 
+TEST_F(TensorCores, NormsFoldBesideDepthwiseConvolutions) {
+  const Model model = trace({f32("batch", 6, 6, 32)}, [](const Values& x) {
+    const Value wide = linear(normalized(linear(x[0], 64, 1), 10), 128, 2);
+    const Value mixed =
+        conv(wide, random_weights(wide, {128, 3, 3, 1}, 3, 0.5), {}, {.before = {1, 1}, .after = {1, 1}}, 128);
+    return Values{linear(normalized(linear(relu(mixed), 64, 4), 20), 32, 5)};
+  });
+  check(model, {{{1, 6, 6, 32}}, {{5, 6, 6, 32}}});
+}
+
+TEST_F(TensorCores, OperandsBeyondFloat16StayFinite) {
+  const Model model = trace({f32("batch", "rows", 64)}, [](const Values& x) {
+    const Value huge = (abs(x[0]) + 1.0) * 1e6;
+    return Values{
+        sigmoid(matmul(huge, abs(random_weights(huge, {64, 32}, 1)) * (iota(huge.module(), 32, DType::kF32) - 16.0)))};
+  });
+  check(model, with_rows({1, 70}, 64));
+}
+
 TEST_F(TensorCores, ConvolutionsMatchTheReference) {
   struct Case {
     const char* name;

@@ -36,14 +36,14 @@ class Gemm {
       empty(threadIdx.x).initialize(kWarps);
     }
     if constexpr (kSplit > 1) {
-      if (threadIdx.x == 0) {
-        received().initialize(1);
-        received().arrive_expecting((kParts - rank_ + kSplit - 1) / kSplit * kSplit * kPartBytes);
-      }
+      if (threadIdx.x == 0) received().initialize(1);
       synchronize_cluster();
     }
     if constexpr (Config::kIsHopper) fence_async_proxy();
     __syncthreads();
+    if constexpr (kSplit > 1) {
+      if (threadIdx.x == 0) received().arrive_expecting((kParts - rank_ + kSplit - 1) / kSplit * kSplit * kPartBytes);
+    }
   }
 
   INLINE bool is_producer() const { return warp_ >= kWarps; }
@@ -76,8 +76,9 @@ class Gemm {
   }
 
   /// The epilogue's results 1 and 2 are the row's mean and inverse deviation, from `known`. `measure` gets its `out`.
-  template <class Epilogue, class Arguments, class Measure>
-  INLINE void consume(const Arguments& arguments, u32 columns, u32 first_tile, RowMoments known, Measure measure) {
+  template <class Epilogue, class Arguments, int kGroups, class Measure>
+  INLINE void consume(const Arguments& arguments, u32 columns, u32 first_tile, KnownMoments<kGroups> known,
+                      Measure measure) {
     const u32 tile = column_tile() - first_tile;
     Epilogue epilogues[kOwnedRuns];
     // Loads are made at a clamped position rather than skipped, so that they need no branch and equal ones merge.
@@ -87,20 +88,29 @@ class Gemm {
     UNROLL for (int i = 0; i < loaded_before(0); ++i) epilogues[i].load_constants(arguments, row(i), column(i));
     take_turn();
     UNROLL for (int i = 0; i < loaded_before(0); ++i) epilogues[i].load(arguments, row(i), column(i));
+    RowMoments<kGroups> parts[kOwnedRows];
+    UNROLL for (int i = 0; i < kOwnedRows; ++i) parts[i].load(known.data, row(i));
     Vector<float, 2> moments[kOwnedRows];
-    UNROLL for (int i = 0; i < kOwnedRows; ++i) moments[i] = known.standardize(row(i));
+    const auto standardize = [&] {
+      UNROLL for (int i = 0; i < kOwnedRows; ++i) moments[i] = parts[i].standardize(known.epsilon);
+    };
+    // Waiting for those loads would delay the main loop, but only a small tile has registers to keep them in.
+    constexpr bool kKeepsParts = loaded_before(0) == kOwnedRuns && !Config::kIsPersistent && kGroups <= 32;
+    if constexpr (!kKeepsParts) standardize();
 
     float sums[kColumns / 2] = {};
     multiply(sums);
-    if constexpr (kSplit > 1) exchange(sums);
+    if constexpr (kSplit > 1) send(sums);
+    if constexpr (kKeepsParts) standardize();
+    if constexpr (kSplit > 1) received().wait(0);
 
     UNROLL for (int i = 0; i < kOwnedRuns; ++i) {
       if (owned_part(i) < kParts && row_of(i) < rows_ && column_of(i, tile) < columns) {
         const Vector<float, 8> run = kSplit > 1 ? add_received(i) : run_of(sums, i);
         float results[3 * 8];
         UNROLL for (int j = 0; j < 3 * 8; ++j) results[j] = j < 8 ? run[j] : moments[i % kOwnedRows][j / 8 - 1];
-        epilogues[i].finish(arguments, row_of(i), column_of(i, tile), results);
-        measure(row_of(i), column_of(i, tile), epilogues[i].out);
+        epilogues[i].finish(arguments, row(i), column(i), results);
+        measure(row(i), column(i), epilogues[i].out);
       }
       UNROLL for (int next = loaded_before(i); next < loaded_before(i + 1); ++next) {
         epilogues[next].load_constants(arguments, row(next), column(next));
@@ -266,7 +276,7 @@ class Gemm {
     return kInboxOffset + (slot * kSplit + sender) * kPartBytes + lane() * 16;
   }
 
-  INLINE void exchange(const float (&sums)[kColumns / 2]) const {
+  INLINE void send(const float (&sums)[kColumns / 2]) const {
     UNROLL for (int run = 0; run < kRuns; ++run) {
       const u32 part = run * kWarps + warp_;
       const u32 target = base_ + inbox_offset(part / kSplit, rank_);
@@ -274,7 +284,6 @@ class Gemm {
       send_to_block(part % kSplit, target, values.lanes, received());
       send_to_block(part % kSplit, target + kPartBytes / 2, values.lanes + 4, received());
     }
-    received().wait(0);
   }
 
   INLINE Vector<float, 8> add_received(int i) const {

@@ -39,15 +39,11 @@ INLINE float reciprocal(float x) {
 INLINE float sigmoid(float x) { return reciprocal(1.0f + exp2(x * -1.44269504f)); }
 INLINE float gelu_tanh(float x) { return x * sigmoid(x * (1.59576912f + 0.0713548163f * x * x)); }
 
-/// erfc(|x|), by formula 7.1.26 of Abramowitz and Stegun.
-INLINE float erfc_of_magnitude(float x) {
-  const float t = reciprocal(1.0f + 0.3275911f * fabsf(x));
-  const float series =
-      t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
-  return series * exp2(x * x * -1.44269504f);
-}
+/// The polynomial is fitted to the base-2 logarithm of the normal distribution's tail, and falls without end.
 INLINE float gelu(float x) {
-  const float tail = 0.5f * erfc_of_magnitude(x * 0.707106781f);
+  const float t = fabsf(x);
+  const float high = -0.0521313256f + t * (0.00719421852f - t * 0.000487601104f);
+  const float tail = exp2(-1.0000051f + t * (-1.15098217f + t * (-0.459620365f + t * high)));
   return x * (x < 0 ? tail : 1.0f - tail);
 }
 

@@ -6,6 +6,11 @@
 
 #include "tensor_core.cuh"
 
+/// Where a column lies among the packed ones, and also which column lies at a position.
+INLINE u32 packed_position(u32 column) {
+  return column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2;
+}
+
 /// Columns of packed weights: `run` consecutive ones from `first` on, then the same every `pitch`.
 struct Strip {
   const void* data;
@@ -14,12 +19,19 @@ struct Strip {
   u32 run;
   u32 pitch;
 
-  /// The 128 bytes that the `index`-th column has in step 0, as a number of such rows.
-  INLINE u32 packed_row(u32 index) const {
+  INLINE u32 position(u32 index) const {
     const u32 column = first + index / run * pitch + index % run;
-    return column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2;
+    return packed_position(column);
   }
+  INLINE const u8* at_step(int step) const { return static_cast<const u8*>(data) + u64(step) * padded_columns * 128; }
 };
+
+/// Each weight is read once per run, and should not push what is read again out of the cache.
+INLINE u64 streaming_policy() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
 
 /// Rows of the left operand in global memory.
 template <class T, class Stored, bool kIsAligned>
@@ -41,7 +53,7 @@ struct SharedRows {
   INLINE uint4 chunk(u32 row, int k) const { return *reinterpret_cast<const uint4*>(start(row) + k); }
 };
 
-/// Config has Operand, kDepth, kWarps (at least 2), kRoundSteps and kPrefetchedRounds.
+/// Config has Operand, kDepth, kWarps (at least 2), kRoundSteps and kHasManyTiles (in a block).
 template <class Config, int kStrips>
 class Matvec {
  public:
@@ -53,14 +65,13 @@ class Matvec {
   template <class Epilogue, class Arguments, class Rows, class Prologue>
   INLINE void run(const Arguments& arguments, const Rows& left, Prologue prologue) {
     const u32 row = threadIdx.x / 8;
-    const auto column = [&](u32 tile) { return tile * 8 + threadIdx.x % 8; };
+    const auto column = [&](u32 tile) { return column_at(tile, threadIdx.x % 8); };
     const auto has_result = [&](u32 tile) { return row < rows_ && column(tile) < columns_; };
     Epilogue epilogue;
 
     if (has_result(first_tile_)) epilogue.load_constants(arguments, row, column(first_tile_));
     Position position = {first_tile_, 0};
     UNROLL for (int slot = 0; slot < kRoundSteps; ++slot) load_weights(position, slot);
-    prefetch_after(position);
     await_inputs();
     start_next_kernel_near_end(position);
     if (has_result(first_tile_)) epilogue.load(arguments, row, column(first_tile_));
@@ -85,6 +96,7 @@ class Matvec {
         }
         epilogue.finish(arguments, row, column(tile), results);
       }
+      if (!Config::kHasManyTiles) return;
       if (has_result(position.tile)) {
         epilogue.load_constants(arguments, row, column(position.tile));
         epilogue.load(arguments, row, column(position.tile));
@@ -110,7 +122,9 @@ class Matvec {
   INLINE static float* partials(u32 turn, int strip, u32 warp) {
     return reinterpret_cast<float*>(shared_memory) + ((turn * kStrips + strip) * kWarps + warp) * 64;
   }
-  INLINE bool is_inside(Position position) const { return position.tile * 8 < columns_; }
+  INLINE bool is_inside(Position position) const { return position.tile * 8 < (columns_ + 31) / 32 * 32; }
+  /// A tile's columns are neighbours in memory, if the strip's runs allow.
+  INLINE static u32 column_at(u32 tile, u32 index) { return packed_position(tile * 8 + index); }
   INLINE Position after(Position position) const {
     if (position.round + 1 < kRounds) return {position.tile, position.round + 1};
     return {position.tile + blocks_, 0};
@@ -121,37 +135,20 @@ class Matvec {
     if (!is_inside(after(loaded))) start_next_kernel();
   }
 
-  /// Calls `visit(strip, half, address)` for the chunks that this lane multiplies in one step.
-  template <class Visit>
-  INLINE void for_each_chunk(Position position, int slot, Visit visit) const {
-    const int step = step_of(position.round, slot);
-    if (!is_inside(position) || step >= kSteps) return;
-    UNROLL for (int strip = 0; strip < kStrips; ++strip) {
-      const Strip& source = strips_[strip];
-      const u32 row = source.packed_row(min(position.tile * 8 + lane() / 4, columns_ - 1));
-      const u8* start = static_cast<const u8*>(source.data) + u64(step) * source.padded_columns * 128;
-      UNROLL for (int half = 0; half < 2; ++half) visit(strip, half, start + swizzled(row, lane() % 4 + half * 4));
-    }
+  INLINE u32 packed_row(int strip, u32 tile, u32 index) const {
+    const u32 column = column_at(tile, index);
+    return strips_[strip].position(columns_ % 32 == 0 ? column : min(column, columns_ - 1));
   }
 
   INLINE void load_weights(Position position, int slot) {
-    // Each weight is read once per run, and should not push what is read again out of the caches.
-    for_each_chunk(position, slot, [&](int strip, int half, const u8* address) {
-      uint4& target = weights_[slot][strip][half];
-      asm volatile(
-          "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
-          " ld.global.nc.L1::no_allocate.L2::cache_hint.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4], policy; }"
-          : "=r"(target.x), "=r"(target.y), "=r"(target.z), "=r"(target.w)
-          : "l"(address));
-    });
-  }
-
-  INLINE void prefetch_after(Position position) const {
-    UNROLL for (int i = 0; i < Config::kPrefetchedRounds; ++i) {
-      position = after(position);
-      UNROLL for (int slot = 0; slot < kRoundSteps; ++slot) {
-        for_each_chunk(position, slot, [](int, int, const u8* address) { prefetch_to_l2(address); });
-      }
+    const int step = step_of(position.round, slot);
+    if (!is_inside(position) || step >= kSteps) return;
+    UNROLL for (int i = 0; i < kStrips * 2; ++i) {
+      const u32 offset = swizzled(packed_row(i / 2, position.tile, lane() / 4), lane() % 4 + i % 2 * 4);
+      uint4& target = weights_[slot][i / 2][i % 2];
+      asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+                   : "=r"(target.x), "=r"(target.y), "=r"(target.z), "=r"(target.w)
+                   : "l"(strips_[i / 2].at_step(step) + offset), "l"(streaming_policy()));
     }
   }
 
@@ -173,7 +170,7 @@ class Matvec {
           warp_multiply<T>(sums[i / 2], {a.z, 0, a.w, 0}, b.z, b.w);
         }
       }
-      load_weights(next, slot);
+      if (kRounds > 1 || Config::kHasManyTiles) load_weights(next, slot);
     }
   }
 

@@ -72,6 +72,18 @@ INLINE bf16 from_float<bf16>(float x) {
   return result;
 }
 
+/// For a float32 value that is kept in float16 only to save time: finite values stay finite.
+INLINE float saturated(float x) {
+#if __CUDA_ARCH__ >= 860
+  asm("{ .reg .pred finite; .reg .f32 size; abs.f32 size, %0; setp.lt.f32 finite, size, 0f7f800000;"
+      " @finite min.xorsign.abs.f32 %0, %0, 65504.0; }"
+      : "+f"(x));
+  return x;
+#else
+  return fabsf(x) > 65504.0f && !isinf(x) ? copysignf(65504.0f, x) : x;
+#endif
+}
+
 /// Two 16-bit floats in one word, `low` at the lower address.
 template <class T>
 INLINE u32 pack_pair(float low, float high);

@@ -17,26 +17,41 @@ INLINE void store_moments(float* row, u32 column, const float* run) {
   if (threadIdx.x % 4 == 0) store_aligned<2>(row + column / 32 * 2, moments);
 }
 
-struct RowMoments {
-  const float* data;
-  /// 0 where there are none.
-  u32 groups;
-  float epsilon;
+/// One lane's share of a row's moments. With no groups it does nothing.
+template <int kGroups>
+class RowMoments {
+ public:
+  INLINE void load(const float* data, u32 row) {
+    const float* first = data + u64(row) * kGroups * 2 + threadIdx.x % 4 * kWidth;
+    UNROLL for (int i = 0; i < kCount; ++i) {
+      if (kGroups * 2 % (4 * kWidth) == 0 || (i * 4 + threadIdx.x % 4) * kWidth < kGroups * 2) {
+        parts_[i] = load_aligned<kWidth>(first + i * 4 * kWidth);
+      }
+    }
+  }
 
   /// The row's mean and inverse deviation.
-  INLINE Vector<float, 2> standardize(u32 row) const {
+  INLINE Vector<float, 2> standardize(float epsilon) const {
     Vector<float, 2> moments = {};
-    if (groups == 0) return moments;
-    UNROLL for (u32 first = 0; first < groups; first += 4) {
-      const u32 group = first + threadIdx.x % 4;
-      const auto part = groups % 4 == 0 || group < groups ? load_aligned<2>(data + (u64(row) * groups + group) * 2)
-                                                          : Vector<float, 2>{};
-      moments = {moments[0] + part[0], moments[1] + part[1]};
+    if constexpr (kGroups > 0) {
+      UNROLL for (int i = 0; i < kCount * kWidth; ++i) moments[i % 2] += parts_[i / kWidth][i % kWidth];
+      moments = add_over_four_lanes(moments, ~0u);
+      const float mean = moments[0] * (1.0f / (kGroups * 32));
+      const float variance = moments[1] * (1.0f / (kGroups * 32)) - mean * mean;
+      moments = {mean, rsqrtf((variance < 0 ? 0 : variance) + epsilon)};
     }
-    moments = add_over_four_lanes(moments, ~0u);
-    const float share = 1.0f / (groups * 32);
-    const float mean = moments[0] * share;
-    const float variance = moments[1] * share - mean * mean;
-    return {mean, rsqrtf((variance < 0 ? 0 : variance) + epsilon)};
+    return moments;
   }
+
+ private:
+  static constexpr int kWidth = kGroups % 2 == 0 ? 4 : 2;
+  static constexpr int kCount = (kGroups * 2 + 4 * kWidth - 1) / (4 * kWidth);
+
+  Vector<float, kWidth> parts_[kCount > 0 ? kCount : 1] = {};
+};
+
+template <int kGroups>
+struct KnownMoments {
+  const float* data;
+  float epsilon;
 };

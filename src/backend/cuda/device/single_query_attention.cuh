@@ -16,11 +16,10 @@ class SingleQueryAttention {
   template <class Epilogue, class Arguments>
   INLINE void run(const Arguments& arguments) const {
     if constexpr (kSplit > 1) {
-      if (threadIdx.x == 0) {
-        received().initialize(1);
-        received().arrive_expecting(kSplit * kRuns * sizeof(Message));
-      }
+      if (threadIdx.x == 0) received().initialize(1);
       synchronize_cluster();
+      __syncthreads();
+      if (threadIdx.x == 0) received().arrive_expecting(kSplit * kRuns * sizeof(Message));
     }
     // A cache outlives the run, so it is likely to have left the L2 cache.
     UNROLL for (int i = 0; i < Config::kTeamKeys; ++i) {

@@ -26,11 +26,7 @@ INLINE u32 to_tf32(float x) {
 /// Rounds a pair of 16-bit operands. Under a lower precision, finite values stay finite.
 template <class T>
 INLINE u32 narrow_pair(float low, float high) {
-  if constexpr (kIsSame<T, f16>) {
-    const auto limit = [](float x) { return fabsf(x) > 65504.0f && !isinf(x) ? copysignf(65504.0f, x) : x; };
-    return pack_pair<T>(limit(low), limit(high));
-  }
-  return pack_pair<T>(low, high);
+  return kIsSame<T, f16> ? pack_pair<T>(saturated(low), saturated(high)) : pack_pair<T>(low, high);
 }
 
 template <class T, class Stored>

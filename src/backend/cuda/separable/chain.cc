@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cuda/loop_function.h"
+#include "backend/cuda/tensor_core/norm_folding.h"
 #include "backend/cuda/window_geometry.h"
 #include "passes/view.h"
 
@@ -11,6 +12,7 @@ namespace camshaft::cuda {
 std::optional<DenseLayer> as_dense_layer(const Compilation& compilation, StepId id) {
   const Step& step = compilation.step(id);
   if (step.kind != Step::Kind::kMatMul && step.kind != Step::Kind::kConv) return std::nullopt;
+  if (RowMoments::of(step).is_present()) return std::nullopt;
   std::optional<ConstantView> weights = compilation.constant_view(step.inputs[1]);
   if (!weights) return std::nullopt;
   if (step.kind == Step::Kind::kMatMul) {

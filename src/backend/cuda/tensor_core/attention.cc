@@ -47,7 +47,7 @@ class AttentionWriter {
     const auto fits = [](const Dim& count, int64_t limit) { return is_less(count, limit + 1); };
     if (compilation_.target.has_clusters()) {
       offer(is_single * fits(heads() * 8, places), [&] { return single_query(8, 2); });
-      offer(is_single * fits(heads() * 4, places), [&] { return single_query(4, 3); });
+      offer(is_single * fits(heads() * 4, 2 * places), [&] { return single_query(4, 3); });
     }
     offer(is_single, [&] { return single_query(1, 4); });
 
@@ -121,7 +121,8 @@ static constexpr Causal kCausal = Causal({});
       operands += format(", __uint_as_float({}u)", std::bit_cast<uint32_t>(static_cast<float>(factor)));
     }
     for (const View& view : views_) operands += ", " + view_argument(source, view);
-    const std::string epilogue = define_loop_function(source, epilogue_of(compilation_, step_), {.width = width});
+    const std::string epilogue =
+        define_loop_function(source, epilogue_of(compilation_, step_), {.width = width, .rows_fit_32_bits = true});
     return source.finish(
         file, format("{}<Config>(AttentionOperands<Config>{{{}}}).run<{}>(a);\n", kernel, operands, epilogue), shape);
   }
@@ -155,7 +156,8 @@ static constexpr Causal kCausal = Causal({});
                   8,
                   {.grid = {heads() * ceil_div(queries(), tiling.query_warps * 16), 1, 1},
                    .threads = tiling.query_warps * tiling.key_warps * 32,
-                   .shared_bytes = static_cast<int>(shared_bytes(tiling))});
+                   .shared_bytes = static_cast<int>(shared_bytes(tiling)),
+                   .maximizes_shared_memory = true});
   }
 
   Compilation& compilation_;

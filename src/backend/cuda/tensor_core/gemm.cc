@@ -78,8 +78,8 @@ KernelPtr stage_left_operand(Compilation& compilation, Product& product) {
 }
 
 std::string known_moments(KernelSource& source, const RowMoments& moments) {
-  if (moments.known == nullptr) return "{}";
-  return format("{{{}, {}, {}}}", source.read(*moments.known), moments.known->shape[1].value(),
+  if (moments.known == nullptr) return "KnownMoments<0>{}";
+  return format("KnownMoments<{}>{{{}, {}}}", moments.known->shape[1].value(), source.read(*moments.known),
                 literal(DType::kF32, moments.epsilon, 0));
 }
 
@@ -130,18 +130,19 @@ class GemmWriter {
     source.include("gemm.cuh");
     source.define(config(plan));
     const int64_t column_tiles = plan.column_tiles(problem_);
+    const Dim tiles = ceil_div(first_.rows, plan.rows) * column_tiles;
+    const int multiprocessors = compilation_.target.multiprocessors;
+    const Dim blocks = plan.is_persistent ? min(tiles, multiprocessors * plan.resident_blocks) : tiles * plan.split;
     std::string body = format("Gemm<Config> gemm({}, {});\n", source.size(first_.rows), column_tiles);
     body += producer(source, plan);
     body += consumer(source, plan);
-
-    const Dim tiles = ceil_div(first_.rows, plan.rows) * column_tiles;
-    const int places = compilation_.target.multiprocessors * plan.resident_blocks;
     return source.finish(first_.windows ? "conv" : "gemm", body,
-                         {.grid = {plan.is_persistent ? min(tiles, places) : tiles * plan.split, 1, 1},
+                         {.grid = {blocks, 1, 1},
                           .threads = plan.threads(problem_.fetch),
                           .shared_bytes = plan.shared_bytes(),
                           .cluster = {plan.split, 1, 1},
-                          .resident_blocks = plan.resident_blocks});
+                          .resident_blocks = plan.resident_blocks,
+                          .maximizes_shared_memory = true});
   }
 
  private:
@@ -227,8 +228,8 @@ return;
     const std::string consume = by_sibling(plan, [&](size_t i, int64_t first_tile) {
       const Product& product = siblings_[i];
       const RowMoments moments = RowMoments::of(compilation_.step(product.id));
-      const std::string epilogue =
-          define_loop_function(source, product.epilogue, {.width = kRun, .returned = moments.measured});
+      const std::string epilogue = define_loop_function(
+          source, product.epilogue, {.width = kRun, .returned = moments.measured, .rows_fit_32_bits = true});
       const std::string known = known_moments(source, moments);
       return format("gemm.consume<{}>(a, {}, {}, {}, {});", epilogue, product.columns(), first_tile, known,
                     measuring_function(source, moments));

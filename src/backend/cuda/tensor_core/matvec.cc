@@ -16,8 +16,16 @@ constexpr int64_t kMostRows = 8;
 constexpr int64_t kMostNormalizedRows = 4;
 constexpr int64_t kMostNormalizedBytes = 33 * 1024;
 constexpr int64_t kMostWarps = 8;
-/// Half of a multiprocessor's registers, which leaves room for the next kernel to load its first weights.
 constexpr int64_t kWarpsPerMultiprocessor = 16;
+/// Small products leave registers for the next kernel to load its first weights. Those with more weights than this
+/// gain more from filling all registers with their own.
+constexpr int64_t kStreamingMegabytes = 4;
+constexpr int64_t kResidentWarps = 24;
+/// Steps of a strip that a warp has in flight.
+constexpr int64_t kLoads = 3;
+constexpr int64_t kStreamingLoads = 8;
+/// With more steps of a tile than this for each warp, a block gets more warps.
+constexpr int64_t kMostWarpSteps = 4;
 
 /// In elements. Neighbouring rows start in different banks.
 int64_t shared_pitch(const Product& product) {
@@ -29,9 +37,15 @@ int64_t shared_row_bytes(const Product& product) {
   return shared_pitch(product) * static_cast<int64_t>(element_size(product.operand));
 }
 
+int64_t weight_bytes(const Product& product) {
+  return product.columns() * product.channels() * static_cast<int64_t>(element_size(product.operand));
+}
+
 int64_t strip_count(const ProductChain& chain) { return chain.gate || chain.rotation ? 2 : 1; }
 
 int64_t strip_columns(const ProductChain& chain) { return chain.product.columns() / (chain.rotation ? 2 : 1); }
+
+int64_t tile_count(const ProductChain& chain) { return round_up(strip_columns(chain), kColumnGroup) / kTileColumns; }
 
 struct Part {
   std::string type;
@@ -67,45 +81,55 @@ class MatvecWriter {
  public:
   MatvecWriter(Compilation& compilation, const ProductGroup& group)
       : compilation_(compilation), group_(group), first_(group.first()), steps_(group.steps()), source_(compilation) {
+    int64_t tiles = 0;
+    int64_t bytes = 0;
     for (const ProductChain& chain : group.chains) {
       strips_ = std::max(strips_, strip_count(chain));
-      tiles_ += divide_up(strip_columns(chain), kTileColumns);
+      tiles += tile_count(chain);
+      bytes += weight_bytes(chain.product) * (chain.gate ? 2 : 1);
     }
+    is_streaming_ = bytes > kStreamingMegabytes << 20;
     const int64_t steps = divide_up(first_.channels(), step_depth(first_.operand));
-    const int64_t most_round_steps = strips_ == 1 ? 3 : 2;
-    warps_ = std::clamp<int64_t>(std::bit_ceil<uint64_t>(divide_up(steps, most_round_steps)), 2, kMostWarps);
+    const int64_t most_round_steps = (is_streaming_ ? kStreamingLoads : kLoads + strips_ - 1) / strips_;
+    const int64_t warp_steps = std::min(most_round_steps, kMostWarpSteps);
+    warps_ = std::clamp<int64_t>(std::bit_ceil<uint64_t>(divide_up(steps, warp_steps)), 2, kMostWarps);
     round_steps_ = divide_up(steps, warps_ * divide_up(steps, warps_ * most_round_steps));
+    block_tiles_ = divide_up(tiles, compilation.target.multiprocessors * kWarpsPerMultiprocessor / warps_);
   }
 
   Call call() {
     source_.include("matvec.cuh");
     source_.define(format(R"(struct Config {{
 using Operand = {};
-static constexpr int kDepth = {}, kWarps = {}, kRoundSteps = {}, kPrefetchedRounds = {};
+static constexpr int kDepth = {}, kWarps = {}, kRoundSteps = {};
+static constexpr bool kHasManyTiles = {};
 }};
 )",
-                          storage_type(first_.operand), first_.channels(), warps_, round_steps_, 1));
+                          storage_type(first_.operand), first_.channels(), warps_, round_steps_, block_tiles_ > 1));
     std::string body = format("const u32 rows = {};\n", source_.size(min(first_.rows, most_matvec_rows(group_))));
     body += group_.norm ? normalized_rows() : stored_rows();
 
-    const int64_t places = compilation_.target.multiprocessors * kWarpsPerMultiprocessor / warps_;
-    const int64_t block_tiles = divide_up(tiles_, places);
     int64_t blocks = 0;
     for (const ProductChain& chain : group_.chains) {
-      const int64_t count = divide_up(strip_columns(chain), kTileColumns * block_tiles);
+      const int64_t count = divide_up(tile_count(chain), block_tiles_);
       body += chain_code(chain, blocks, count);
       blocks += count;
     }
-    const int64_t row_bytes = group_.norm ? most_matvec_rows(group_) * shared_row_bytes(first_) : 0;
-    return source_.finish("matvec", body,
-                          {.grid = {blocks, 1, 1},
-                           .threads = threads(),
-                           .shared_bytes = static_cast<int>(partial_bytes() + row_bytes),
-                           .resident_blocks = static_cast<int>(24 / warps_)});
+    const int64_t row_bytes = shared_rows() * shared_row_bytes(first_);
+    return source_.finish(
+        "matvec", body,
+        {.grid = {blocks, 1, 1},
+         .threads = threads(),
+         .shared_bytes = static_cast<int>(partial_bytes() + row_bytes),
+         .resident_blocks = static_cast<int>((is_streaming_ ? kWarpsPerMultiprocessor : kResidentWarps) / warps_)});
   }
 
  private:
   int threads() const { return static_cast<int>(warps_ * 32); }
+  int64_t shared_rows() const {
+    if (!group_.norm) return 0;
+    return first_.rows.upper() == 1 ? 1 : most_matvec_rows(group_);
+  }
   int64_t partial_bytes() const { return 2 * strips_ * warps_ * kMostRows * kTileColumns * int64_t{sizeof(float)}; }
 
   std::string stored_rows() {
@@ -118,19 +142,25 @@ static constexpr int kDepth = {}, kWarps = {}, kRoundSteps = {}, kPrefetchedRoun
         storage_type(compilation_.buffer(left.buffer).dtype), is_aligned, data, source_.size(left.strides[0]));
   }
 
+  /// The threads share out one row, or else all of them at once.
   std::string normalized_rows() {
-    const std::string function = define_row_function(source_, compilation_.step(*group_.norm).loop,
-                                                     {.threads = threads(),
-                                                      .block_threads = threads(),
-                                                      .redirected = first_.matrix.buffer,
-                                                      .target_type = first_.operand});
-    return format(R"(const SharedRows<Config::Operand, {}, {}> left = {{}};
-const auto prologue = [&] {{
-_Pragma("unroll 1") for (u32 row = 0; row < rows; ++row) {}(a, row, threadIdx.x, blockIdx.x == 0, left.start(row));
-__syncthreads();
-}};
-)",
-                  partial_bytes(), shared_pitch(first_), function);
+    const auto normalize = [&](int64_t rows) {
+      const int team = threads() / static_cast<int>(std::bit_ceil<uint64_t>(rows));
+      const std::string function = define_row_function(source_, compilation_.step(*group_.norm).loop,
+                                                       {.threads = team,
+                                                        .block_threads = threads(),
+                                                        .redirected = first_.matrix.buffer,
+                                                        .target_type = first_.operand});
+      return format(
+          "{0}(a, min(threadIdx.x / {1}, rows - 1), threadIdx.x % {1}, false, left.start(threadIdx.x / {1}));\n",
+          function, team);
+    };
+    std::string body = normalize(1);
+    if (shared_rows() > 1) body = format("if (rows == 1) {}else {}", body, normalize(shared_rows()));
+    return format(
+        "const SharedRows<Config::Operand, {}, {}> left = {{}};\nconst auto prologue = [&] "
+        "{{\n{}__syncthreads();\n}};\n",
+        partial_bytes(), shared_pitch(first_), body);
   }
 
   std::string strip(const Product& product, int64_t first, int64_t run, int64_t pitch) {
@@ -142,14 +172,15 @@ __syncthreads();
 
   /// The product's epilogue, which hands on what it would store to `link`.
   std::string linked_epilogue(const Product& product, BufferId link) {
-    LoopFunctionOptions options = {.returned = link};
+    LoopFunctionOptions options = {.returned = link, .rows_fit_32_bits = true};
     if (compilation_.is_private(link, steps_)) options.unstored = {link};
     return define_loop_function(source_, product.epilogue, options);
   }
 
   std::string gated_epilogue(const Product& product, const Gate& gate) {
     const std::string first = linked_epilogue(product, gate.link);
-    const std::string second = define_loop_function(source_, gate.product.epilogue, {.given = {gate.link}});
+    const std::string second =
+        define_loop_function(source_, gate.product.epilogue, {.given = {gate.link}, .rows_fit_32_bits = true});
     return define_combined(source_, {{first, "column"}, {second, "column"}}, R"(part0.finish(a, row, column, result);
 part1.given[0][0] = part0.out[0];
 part1.finish(a, row, column, result + 1);
@@ -158,8 +189,8 @@ part1.finish(a, row, column, result + 1);
 
   std::string rotated_epilogue(const Product& product, const Rotation& rotation) {
     const std::string first = linked_epilogue(product, rotation.link);
-    const std::string second =
-        define_loop_function(source_, rotation.loop, {.given = {rotation.link, rotation.partner}});
+    const std::string second = define_loop_function(
+        source_, rotation.loop, {.given = {rotation.link, rotation.partner}, .rows_fit_32_bits = true});
     const std::string low = format("column + column / {0} * {0}", rotation.distance);
     const std::string high = format("{} + {}", low, rotation.distance);
     return define_combined(source_, {{first, low}, {first, high}, {second, low}, {second, high}},
@@ -185,7 +216,7 @@ part3.finish(a, row, {1});
       strips += ", " + strip(chain.gate->product, 0, 1, 1);
       epilogue = gated_epilogue(product, *chain.gate);
     } else {
-      epilogue = define_loop_function(source_, product.epilogue, {});
+      epilogue = define_loop_function(source_, product.epilogue, {.rows_fit_32_bits = true});
     }
     return format(R"(if (blockIdx.x < {}) {{
 const Strip strips[] = {{{}}};
@@ -202,7 +233,8 @@ return Matvec<Config, {}>(strips, rows, {}, blockIdx.x - {}, {}).run<{}>(a, left
   std::vector<StepId> steps_;
   KernelSource source_;
   int64_t strips_ = 1;
-  int64_t tiles_ = 0;
+  bool is_streaming_ = false;
+  int64_t block_tiles_ = 0;
   int64_t warps_ = 0;
   int64_t round_steps_ = 0;
 };
@@ -223,7 +255,8 @@ std::vector<StepId> ProductGroup::steps() const {
 
 int64_t most_matvec_rows(const ProductGroup& group) {
   if (!group.norm) return kMostRows;
-  return std::min(kMostNormalizedRows, kMostNormalizedBytes / shared_row_bytes(group.first()));
+  return std::min<int64_t>(kMostNormalizedRows,
+                           std::bit_floor<uint64_t>(kMostNormalizedBytes / shared_row_bytes(group.first())));
 }
 
 KernelPtr make_matvec(Compilation& compilation, const ProductGroup& group) {

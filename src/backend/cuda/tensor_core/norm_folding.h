@@ -12,6 +12,7 @@ namespace camshaft::cuda {
 /// The sums, [rows..., groups of columns, 2], that folding has attached to a product's step.
 struct RowMoments {
   static RowMoments of(const Step& step);
+  bool is_present() const { return known != nullptr || wanted != nullptr; }
 
   /// The epilogue's results 1 and 2 are a row's mean and inverse deviation, from these.
   const View* known = nullptr;

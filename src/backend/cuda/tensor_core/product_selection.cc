@@ -74,8 +74,8 @@ class Grouper {
   }
 
   bool suits_matvec(const Product& product) const {
-    const RowMoments moments = RowMoments::of(compilation_.step(product.id));
-    return !product.windows && !moments.known && !moments.wanted && product.rows.lower() <= most_matvec_rows({});
+    return !product.windows && !RowMoments::of(compilation_.step(product.id)).is_present() &&
+           product.rows.lower() <= most_matvec_rows({});
   }
 
  private:
