@@ -174,10 +174,14 @@ class InferenceSession:
     def set_providers(
         self, providers: Sequence[Provider] | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
+        self._open(self._model, _choose_device(providers or [_CPU], provider_options or []))
+        self._inputs = self.session.inputs
+
+    def _open(self, model: Any, device: str) -> None:
         level = int(self._options.graph_optimization_level)
         self.session = camshaft.Session(
-            self._model,
-            _choose_device(providers or [_CPU], provider_options or []),
+            model,
+            device,
             self._options.intra_op_num_threads,
             optimization=("none", "basic", "extended", "all")[min(level, 3)],
             memory_pool=self._options.enable_mem_reuse,
@@ -191,10 +195,10 @@ class InferenceSession:
         return self._options
 
     def get_inputs(self) -> list[NodeArg]:
-        return [_describe(info) for info in self.session.inputs if not info.has_default]
+        return [_describe(info) for info in self._inputs if not info.has_default]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [_describe(info) for info in self.session.inputs if info.has_default]
+        return [_describe(info) for info in self._inputs if info.has_default]
 
     def get_outputs(self) -> list[NodeArg]:
         return [_describe(info) for info in self.session.outputs]
@@ -211,7 +215,15 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
-        results = self.session.run(_unwrap(input_feed), output_names, _token(run_options))
+        feed, session = _unwrap(input_feed), self.session
+        try:
+            results = session.run(feed, output_names, _token(run_options))
+        except camshaft.Error:
+            if _named_axes_agree(session.inputs, feed):
+                raise
+            # ONNX Runtime does not hold axes with one name to one size, and some exported models count on that.
+            self._open(_without_axis_names(self._model), session.device)
+            results = self.session.run(feed, output_names, _token(run_options))
         values = (results[name] for name in output_names or self._output_names)
         return [value.numpy() if isinstance(value, camshaft.DeviceArray) else value for value in values]
 
@@ -253,6 +265,24 @@ def _token(options: RunOptions | None) -> camshaft.CancellationToken | None:
 
 def _unwrap(feed: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value.array if isinstance(value, OrtValue) else value for name, value in feed.items()}
+
+
+def _named_axes_agree(inputs: Sequence[camshaft.TensorInfo], feed: Mapping[str, Any]) -> bool:
+    sizes: dict[str, int] = {}
+    return all(
+        sizes.setdefault(axis, size) == size
+        for info in inputs
+        for axis, size in zip(info.shape or (), getattr(feed.get(info.name), "shape", ()), strict=False)
+        if isinstance(axis, str)
+    )
+
+
+def _without_axis_names(source: str | bytes | os.PathLike[str]) -> camshaft.graph.Model:
+    model = camshaft.graph.load(source)
+    for value in model.graph.inputs:
+        if isinstance(value, camshaft.graph.Value) and value.shape:
+            value.shape = [None if isinstance(axis, str) else axis for axis in value.shape]
+    return model
 
 
 def _choose_device(providers: Sequence[Provider], options: Sequence[Mapping[str, Any]]) -> str:

@@ -10,6 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import camshaft
+from camshaft import ort
 from camshaft.graph import load, supported_operators
 
 WEIGHT = np.arange(3000, dtype=np.float32)
@@ -42,6 +43,14 @@ def test_external_data_is_found_through_links_and_at_odd_offsets(tmp_path):
         (tmp_path / "blobs" / name[::-1]).write_bytes(content)
         (tmp_path / "snapshot" / name).symlink_to(f"../blobs/{name[::-1]}")
     np.testing.assert_array_equal(output_of(tmp_path / "snapshot" / "model.onnx"), WEIGHT)
+
+
+def test_external_data_may_lie_beyond_four_gigabytes(tmp_path):
+    with (tmp_path / "w.bin").open("wb") as file:
+        file.seek(5 << 30)
+        file.write(WEIGHT.tobytes())
+    (tmp_path / "model.onnx").write_bytes(external(location="w.bin", offset=5 << 30))
+    np.testing.assert_array_equal(output_of(tmp_path / "model.onnx"), WEIGHT)
 
 
 def test_model_in_memory_needs_the_folder_of_its_external_data(tmp_path):
@@ -116,6 +125,17 @@ def test_engine_fixes_a_default_that_decides_its_form():
     engine = camshaft.Session(session.serialize())
     assert [info.name for info in engine.inputs] == ["x"]
     assert engine.run(x)["y"].tolist() == [4, 6]
+
+
+def test_only_the_ort_spelling_lets_axes_of_one_name_differ():
+    inputs = [(name, TensorProto.FLOAT, ["n"]) for name in "ab"]
+    model = model_of([helper.make_node("Concat", ["a", "b"], ["y"], axis=0)], inputs).SerializeToString()
+    feed = {"a": WEIGHT[:1], "b": WEIGHT[1:3]}
+    with pytest.raises(camshaft.Error, match="'n' is 1"):
+        camshaft.Session(model).run(feed)
+    session = ort.InferenceSession(model)
+    assert session.run(None, feed)[0].tolist() == [0, 1, 2]
+    assert session.get_inputs()[0].shape == ["n"]
 
 
 def test_model_cut_anywhere_is_refused():
