@@ -132,8 +132,7 @@ static constexpr Causal kCausal = Causal({});
     const int warps = kSingleQueryWarps;
     const auto messages = static_cast<int>(1 + (warps + split) * divide_up<int64_t>(depth(2), 4));
     return finish("SingleQueryAttention", "single_query_attention",
-                  format("kWarps = {}, kSplit = {}, kTeamKeys = {}", warps, split, split > 1 ? team_keys : team_keys),
-                  4,
+                  format("kWarps = {}, kSplit = {}, kTeamKeys = {}", warps, split, team_keys), 4,
                   {.grid = {heads() * queries() * split, 1, 1},
                    .threads = warps * 32,
                    .shared_bytes = messages * kMessageBytes,

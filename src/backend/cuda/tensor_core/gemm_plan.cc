@@ -93,8 +93,8 @@ double expected_microseconds(const Target& target, const GemmProblem& problem, c
   const double start =
       starts_early ? -kSavingPerEarlyEdge * std::min<int64_t>(plan.stages, steps) * plan.columns / 64 : kColdStart;
   const double refills = waves == 1 ? kRefill * std::max<int64_t>(0, steps - plan.stages) / plan.stages : 0;
-  const double restarts = plan.is_persistent ? 0 : kColdStart * ((waves - 1) / plan.resident_blocks);
-  return kLaunch + start + waves * tile + refills + restarts;
+  const int64_t restarts = plan.is_persistent ? 0 : (waves - 1) / plan.resident_blocks;
+  return kLaunch + start + waves * tile + refills + restarts * kColdStart;
 }
 
 std::vector<GemmPlan> ranked_plans(const Target& target, const GemmProblem& problem) {
