@@ -176,6 +176,42 @@ void set_debug_listener(ExecutionContext& context, nb::handle listen) {
       }));
 }
 
+class PythonCommunicator final : public Communicator {
+ public:
+  explicit PythonCommunicator(nb::handle object)
+      : object_(keep_alive(object)),
+        rank_(nb::cast<int>(object.attr("rank"))),
+        size_(nb::cast<int>(object.attr("size"))) {}
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+
+  void exchange(std::span<const int64_t> peers, std::span<const Tensor> outgoing,
+                std::span<const Tensor> incoming) override {
+    const nb::gil_scoped_acquire gil;
+    nb::handle(object_.get())
+        .attr("exchange")(Sizes(peers.begin(), peers.end()), arrays_of(outgoing), arrays_of(incoming));
+  }
+
+ private:
+  static nb::list arrays_of(std::span<const Tensor> tensors) {
+    nb::list arrays;
+    for (const Tensor& tensor : tensors) arrays.append(to_python(tensor));
+    return arrays;
+  }
+
+  std::shared_ptr<PyObject> object_;
+  int rank_;
+  int size_;
+};
+
+void set_communicator(ExecutionContext& context, nb::handle object) {
+  std::shared_ptr<Communicator> communicator;
+  if (!object.is_none() && !nb::try_cast(object, communicator))
+    communicator = std::make_shared<PythonCommunicator>(object);
+  context.set_communicator(communicator);
+}
+
 void set_address(ExecutionContext& context, const std::string& name, Address address, bool is_input) {
   if (is_input) context.set_input_address(name, pointer(address));
   else context.set_output_address(name, pointer(address));
@@ -206,7 +242,7 @@ void bind_context(nb::module_& module) {
       .def("synchronize", &Self::synchronize, Released())
       .def("is_capturable", &Self::is_capturable)
       .def("set_input_consumed_event", [](Self& self, Address event) { self.set_input_consumed_event(pointer(event)); })
-      .def("set_communicator", &Self::set_communicator, "communicator"_a.none())
+      .def("set_communicator", set_communicator, "communicator"_a.none())
       .def("set_profiler", set_profiler, "report"_a.none())
       .def("set_enqueue_emits_profile", &Self::set_enqueue_emits_profile)
       .def("report_to_profiler", &Self::report_to_profiler, Released())

@@ -32,7 +32,7 @@ struct Members {
 Tensor piece(const Tensor& pieces, int64_t index) {
   const size_t bytes = pieces.bytes() / pieces.shape()[0];
   return Tensor::borrow(pieces.dtype(), Sizes(pieces.shape().begin() + 1, pieces.shape().end()),
-                        static_cast<std::byte*>(pieces.data()) + index * bytes);
+                        static_cast<std::byte*>(pieces.data()) + index * bytes, Device::cpu(), pieces.owner());
 }
 
 std::vector<Datum> run_exchange(const HostCall& call) {

@@ -1,5 +1,6 @@
 #include "ops/moe.h"
 
+#include "ops/composite.h"
 #include "ops/math.h"
 #include "ops/movement.h"
 
@@ -14,6 +15,14 @@ Value quotient(Value x, const Dim& divisor) { return elementwise(Fn::kFloorDiv, 
 Value place(Value values, Value positions, const Dim& count) {
   return scatter_along(full(values.module(), DType::kI64, {count}, -1), positions, values, 0, {}, kSkipping);
 }
+
+Values decompose_expert_matmul(const Node& node) {
+  const Value weights = node.inputs[1];
+  return {matmul(node.inputs[0],
+                 gather(weights, fold_index(node.inputs[2], weights.dim(0), PadMode::kEdge), 0, kSkipping))};
+}
+
+const CompositeRegistration kExpertMatMul("expert_matmul", decompose_expert_matmul);
 
 }  // namespace
 
@@ -57,7 +66,8 @@ Value ExpertRouting::to_pairs(Value blocks) const {
 }
 
 Value ExpertRouting::project(Value blocks, Value weights, Value bias) const {
-  const Value products = matmul(blocks, gather(weights, expert_of_block_, 0, kSkipping));
+  const Type type{.dtype = blocks.dtype(), .shape = {blocks.dim(0), blocks.dim(1), weights.dim(2)}};
+  const Value products = composite("expert_matmul", {blocks, weights, expert_of_block_}, {type})[0];
   return bias ? products + unsqueeze(gather(bias, expert_of_block_, 0, kSkipping), {1}) : products;
 }
 

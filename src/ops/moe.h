@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "ir/graph.h"
 
 namespace camshaft::ops {
@@ -19,6 +17,9 @@ class ExpertRouting {
   /// [blocks, rows, n] as [tokens, k, n], with zeros for dropped pairs.
   Value to_pairs(Value blocks) const;
   /// Each block times its expert's `weights` [experts, n, m], plus its `bias` [experts, m] if that is present.
+  ///
+  /// At its heart is the composite "expert_matmul" of `blocks`, `weights` and each block's int64 expert, which is
+  /// held within those there are.
   Value project(Value blocks, Value weights, Value bias) const;
 
  private:

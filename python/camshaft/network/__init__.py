@@ -9,6 +9,7 @@ from camshaft.network.builder import IBuilderConfig as IBuilderConfig
 from camshaft.network.builder import IHostMemory as IHostMemory
 from camshaft.network.builder import IOptimizationProfile as IOptimizationProfile
 from camshaft.network.builder import IProgressMonitor as IProgressMonitor
+from camshaft.network.context import ICommunicator as ICommunicator
 from camshaft.network.context import IDebugListener as IDebugListener
 from camshaft.network.context import IExecutionContext as IExecutionContext
 from camshaft.network.context import IOutputAllocator as IOutputAllocator

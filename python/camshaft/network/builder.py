@@ -169,6 +169,10 @@ class Builder(Reporter):
     def reset(self) -> None:
         self.max_threads = 0
 
+    @property
+    def platform_has_fast_fp16(self) -> bool:
+        return _native.preferred_device() != "cpu"
+
     def create_network(self, flags: int = 0) -> INetworkDefinition:
         return INetworkDefinition(self, flags)
 

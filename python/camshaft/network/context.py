@@ -47,6 +47,20 @@ class IOutputAllocator:
         pass
 
 
+class ICommunicator:
+    """Subclass it to join ranks over a transport of your own, such as MPI."""
+
+    rank: int
+    size: int
+
+    def exchange(self, peers: list[int], outgoing: list[Any], incoming: list[Any]) -> None:
+        """Sends outgoing[i] to rank peers[i], which may be this one, and fills incoming[i] with what that sends here.
+
+        Each is an array that is valid during the call, or None for nothing to send or to receive.
+        """
+        raise NotImplementedError
+
+
 class IExecutionContext(Reporter):
     """One thread at a time may use it. An array or tensor may stand for its address, and is then kept alive."""
 
@@ -192,7 +206,7 @@ class IExecutionContext(Reporter):
         if 0 in streams or len(set(streams)) < len(streams):
             raise Error(Code.InvalidArgument, f"auxiliary streams must be distinct and not the default, got {streams}")
 
-    def set_communicator(self, communicator: _native.Communicator | None) -> bool:
+    def set_communicator(self, communicator: _native.Communicator | ICommunicator | None) -> bool:
         self._handle.set_communicator(communicator)
         return True
 

@@ -7,7 +7,7 @@ from camshaft._core import network as _native
 from camshaft.network import enums, layers
 from camshaft.network.control_flow import IIfConditional, ILoop, Region
 from camshaft.network.diagnostics import Reporter, log_function
-from camshaft.network.handles import ILayer, ITensor, handle_of, to_native
+from camshaft.network.handles import ILayer, ITensor, handle_of, native_options
 from camshaft.network.values import DataType, as_weights, sizes, type_name
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class INetworkDefinition(Reporter):
         return self._tensors.setdefault(handle.index, ITensor(self, handle))
 
     def _add(self, cls: type[L], inputs: Sequence[ITensor], region: _native.Region | None = None, **options: Any) -> L:
-        values = {name: to_native(value) for name, value in options.items()}
+        values = native_options(cls, options)
         handle = self._handle.add_layer(cls._kind, [handle_of(tensor) for tensor in inputs], values, region)
         layer = cls(self, handle)
         if cls not in (layers.IActivationLayer, layers.IPoolingLayer):

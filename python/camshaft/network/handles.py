@@ -1,6 +1,7 @@
 """Tensors, and what all layers share."""
 
 from collections.abc import Callable
+from enum import Enum, EnumMeta
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -119,6 +120,15 @@ def to_native(value: Any) -> Any:
     return value
 
 
+def native_options(cls: type, options: dict[str, Any]) -> dict[str, Any]:
+    for name, value in options.items():
+        # Members of all the enumerations are integers, so one of the wrong kind would pass for another.
+        wanted = getattr(getattr(cls, name, None), "_read", None)
+        if isinstance(wanted, EnumMeta) and isinstance(value, Enum) and type(value) is not wanted:
+            raise Error(Code.InvalidArgument, f"{name}: expected a member of {wanted.__name__}, got {value!r}")
+    return {name: to_native(value) for name, value in options.items()}
+
+
 class LayerBase(NetworkPart):
     """What layers and attentions share."""
 
@@ -169,7 +179,7 @@ class LayerBase(NetworkPart):
 
     @reported
     def _set(self, **options: Any) -> None:
-        self._handle.set({name: to_native(value) for name, value in options.items()})
+        self._handle.set(native_options(type(self), options))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"

@@ -28,6 +28,7 @@ struct CompositeKernel {
 constexpr CompositeKernel kComposites[] = {
     {"attention", attention_support, add_attention},
     {"recurrence", recurrence_support, add_recurrence},
+    {"expert_matmul", expert_matmul_support, add_expert_matmul},
     {"block_matmul", block_matmul_support, add_block_matmul},
     {"integer_matmul", integer_product_support, add_integer_matmul},
     {"integer_conv", integer_product_support, add_integer_conv},

@@ -23,6 +23,9 @@ void add_attention(const Step& step, Compilation& compilation);
 Support recurrence_support(const Node& node);
 void add_recurrence(const Step& step, Compilation& compilation);
 
+Support expert_matmul_support(const Node& node);
+void add_expert_matmul(const Step& step, Compilation& compilation);
+
 Support block_matmul_support(const Node& node);
 void add_block_matmul(const Step& step, Compilation& compilation);
 

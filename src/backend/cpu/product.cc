@@ -77,6 +77,7 @@ struct ProductKernel::Plan {
 struct ProductKernel::Task {
   int64_t index = 0;
   int64_t batch = 0;
+  int64_t right_matrix = 0;
   int64_t first_row = 0;
   int64_t rows = 0;
   int64_t first_panel = 0;
@@ -168,6 +169,7 @@ void ProductKernel::run_task(const Frame& frame, const Plan& plan, int64_t index
     task.first_panel = plan.panels.count() * panel_block / plan.panel_blocks;
     task.end_panel = plan.panels.count() * (panel_block + 1) / plan.panel_blocks;
   }
+  task.right_matrix = right_matrix(frame, task.batch);
   const int64_t result_row = task.batch * plan.rows + task.first_row;
   const Rows<float> sums{reinterpret_cast<float*>(task.scratch + plan.sums_offset), gemm_.panel_width};
   PanelProduct product{.left = left_rows(frame, task.batch, task.first_row, task.rows, task.scratch),
@@ -202,15 +204,15 @@ Upcoming ProductKernel::after(const Frame& frame, const Plan& plan, const Task& 
     return {input.at(task.first_row + task.rows, panel * floats).data, floats};
   }
   const Panel next = plan.panels[panel + 1 == plan.panels.count() ? 0 : panel + 1];
-  return {packed_->of(next), part_floats(*packed_, next)};
+  return {packed_[task.right_matrix].of(next), part_floats(*packed_, next)};
 }
 
 Rows<const float> ProductKernel::right_panel(const Frame& frame, const Plan& plan, const Task& task,
                                              const Panel& panel) const {
-  if (packed_ != nullptr) return {packed_->of(panel), panel.width};
+  if (packed_ != nullptr) return {packed_[task.right_matrix].of(panel), panel.width};
   const int64_t depth_stride = right_.stride(frame, right_.rank() - 2);
   const int64_t column_stride = right_.stride(frame, right_.rank() - 1);
-  const float* first = matrix_of(frame, right_, task.batch) + panel.first_column * column_stride;
+  const float* first = matrix_of(frame, right_, task.right_matrix) + panel.first_column * column_stride;
   const bool is_readable = gemm_.format == GemmFormat::kFloat && column_stride == 1 && panel.columns == panel.width;
   if (is_readable && (task.rows <= kTileRows || depth_stride == panel.width)) return {first, depth_stride};
   auto* packed = reinterpret_cast<float*>(task.scratch + plan.panel_offset);

@@ -121,7 +121,6 @@ void ContextState::set_input_shape(int input, const Sizes& shape) {
 void ContextState::locate(Binding& binding, void* address) {
   const BindingInfo& info = infos[&binding - bindings.data()];
   const Device location = address == nullptr ? device_ : context_->locate(address);
-  if (address != nullptr && info.is_shape_tensor && !location.is_cpu()) reject("a shape tensor must be in host memory");
   const size_t alignment = location.is_cpu() ? element_size(info.dtype) : kGpuAlignment;
   if (reinterpret_cast<uintptr_t>(address) % alignment != 0)
     reject("the address is not aligned to {} bytes", alignment);
@@ -151,7 +150,8 @@ Tensor ContextState::memory_of(int binding, DType dtype, const Sizes& shape) con
 
 Tensor ContextState::shape_tensor(int input) const {
   if (!infos[input].is_shape_tensor || bindings[input].address == nullptr) return {};
-  const Tensor values = memory_of(input, infos[input].dtype, infos[input].shape).clone();
+  const Tensor values = Tensor::uninitialized(infos[input].dtype, infos[input].shape);
+  copy_buffer(values, memory_of(input, values.dtype(), values.shape()), current_stream());
   const ShapeRange* range = compiled_->profile_values(input, profile);
   if (range != nullptr && !lies_within(to_integers(values), *range)) {
     reject("values of input '{}': expected {} to {} (profile {}), got {}", infos[input].name, to_string(range->min),
@@ -180,7 +180,7 @@ bool ContextState::write_shape_output(int binding) {
   const auto value = solved_->values.find(compiled_->module().main.results[binding - compiled_->input_count()].id());
   if (value == solved_->values.end()) return false;
   if (bindings[binding].address != nullptr)
-    copy_buffer(memory_of(binding, infos[binding].dtype, value->second.shape()), value->second);
+    copy_buffer(memory_of(binding, infos[binding].dtype, value->second.shape()), value->second, current_stream());
   return true;
 }
 
@@ -188,9 +188,8 @@ bool ContextState::is_capturable() {
   if (device_.is_cpu() || debug_sync || (profiler && emits_profile) || (debug_listener && !watched_tensors.empty()))
     return false;
   for (size_t i = 0; i < bindings.size(); ++i) {
-    const bool is_on_host =
-        bindings[i].address != nullptr && bindings[i].location.is_cpu() && !infos[i].is_shape_tensor;
-    if (is_on_host || is_packed(infos[i].dtype)) return false;
+    const bool needs_copy = bindings[i].address != nullptr && bindings[i].location.is_cpu() != infos[i].is_shape_tensor;
+    if (needs_copy || is_packed(infos[i].dtype)) return false;
   }
   const Program& program = compiled().engine.program();
   std::set<int> host_slots;

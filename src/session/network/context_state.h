@@ -57,6 +57,8 @@ class ContextState {
   bool debug_sync = false;
 
  private:
+  /// The last run's stream may be gone.
+  Stream current_stream() const { return is_running_ ? stream_ : nullptr; }
   void follow_refit();
   void run_exclusively(const std::function<void()>& work);
   void start_run();

@@ -67,6 +67,24 @@ def test_attention_across_ranks(net, causal):
     assert_close(np.concatenate(run_ranks(net.engine(layer), pieces, 2), 2), attention(*whole, causal))
 
 
+class Echo(trt.ICommunicator):
+    """Rank 0 of two, whose peer sends back ten times what it gets."""
+
+    rank, size = 0, 2
+
+    def exchange(self, peers, outgoing, incoming):
+        for peer, sent, received in zip(peers, outgoing, incoming, strict=True):
+            received[...] = sent * 10**peer
+
+
+def test_a_communicator_written_in_python(net):
+    layer = net.add_dist_collective(net.input(randn(3)), Operation.ALL_REDUCE, trt.ReduceOperation.SUM)
+    layer.num_ranks = 2
+    context = net.engine(layer).create_execution_context()
+    context.set_communicator(Echo())
+    assert_close(run(context, net.feeds)[0], 11 * randn(3))
+
+
 def test_a_missing_communicator_or_rank_is_reported(net):
     layer = net.add_dist_collective(net.input(randn(2)), Operation.ALL_GATHER, trt.ReduceOperation.NONE)
     layer.num_ranks = 2

@@ -120,6 +120,11 @@ def test_a_failed_setter_names_the_option_and_keeps_the_old_value(net, option, v
     assert getattr(layer, option) == old
 
 
+def test_a_member_of_another_enumeration_is_refused(net):
+    with pytest.raises(trt.Error, match="ActivationType.*EXP"):
+        net.add_activation(net.input(randn(2)), trt.UnaryOperation.EXP)
+
+
 def test_a_misspelt_option_is_an_error(net):
     with pytest.raises(AttributeError, match="reshape_dim"):
         net.add_shuffle(net.input(randn(2))).reshape_dim = (1, 2)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from network_harness import assert_close, dynamically_quantized, f32, i32, onnx_oracle, quantized, randn, spread
+from network_harness import assert_close, dynamically_quantized, f32, i32, onnx_oracle, quantized, randn, run, spread
+from test_engine_execution import Times
 
 import camshaft as trt
 
@@ -120,6 +121,17 @@ def test_kv_cache_update_ignores_writes_past_the_end(net, form):
     assert_close(net.run(layer), want)
 
 
+def test_kv_cache_stays_in_place_in_a_program_of_several_segments(net):
+    cache = net.input(randn(1, 2, 64, 4))
+    update = net.add_unary(net.input(randn(1, 2, 1, 4)), trt.UnaryOperation.EXP).get_output(0)
+    net.mark_debug(update)
+    context = net.engine(net.add_kv_cache_update(cache, update, net.input(i32([5])))).create_execution_context()
+    times = context.profiler = Times()
+    assert_close(run(context, net.feeds)[0][:, :, 5:6], np.exp(randn(1, 2, 1, 4)))
+    # The one step that did not run is the copy of the cache.
+    assert len(times.names) == context.engine.num_layers - 1
+
+
 def test_kv_cache_must_be_bound_in_place(net):
     layer = net.add_kv_cache_update(
         net.input(randn(1, 1, 4, 2), name="past"), net.input(randn(1, 1, 1, 2)), net.input(i32([0]))
@@ -164,6 +176,27 @@ def test_moe(net, activation, tokens, count, dynamic):
     experts = Experts(net, tokens, count, dynamic)
     experts.layer.activation_type = activation
     assert_close(net.run(experts.layer), experts.expected(swiglu if activation else np.multiply))
+
+
+@pytest.mark.parametrize("source", ["input", "transposed", "quantized"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(trt.float32, 2e-5), (trt.float16, 1e-2), (trt.bfloat16, 1e-1)])
+def test_moe_with_weights_of_any_origin(net, source, dtype, tolerance):
+    def tensor_for(weights):
+        if source == "input":
+            return net.input(weights.astype(trt.nptype(dtype)))
+        if source == "quantized":
+            return net.add_dequantize(
+                net.constant((8 * weights).astype(np.int8)), net.constant(f32(1 / 8)), dtype
+            ).get_output(0)
+        shuffle = net.add_shuffle(net.constant(weights.swapaxes(1, 2).astype(trt.nptype(dtype))))
+        shuffle.first_transpose = (0, 2, 1)
+        return shuffle.get_output(0)
+
+    experts = Experts(net, 20, 3)
+    experts.weights = [np.round(8 * weights) / 8 for weights in experts.weights]
+    experts.layer.set_gated_weights(*map(tensor_for, experts.weights), trt.MoEActType.SILU)
+    experts.layer.set_input(0, net.add_cast(experts.layer.get_input(0), dtype).get_output(0))
+    assert_close(net.run(experts.layer), experts.expected(swiglu), tolerance)
 
 
 def test_moe_with_biases_and_swiglu_parameters(net):
