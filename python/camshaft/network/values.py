@@ -194,7 +194,7 @@ class Weights:
             raise Error(Code.InvalidArgument, f"there cannot be {self.size} weights at address {self._address}")
         memory = (ctypes.c_char * self.nbytes).from_address(self._address)
         if self.dtype.bits >= 8:
-            return np.frombuffer(memory, nptype(self.dtype))
+            return np.frombuffer(memoryview(memory), nptype(self.dtype))
         return np.asarray(_native.unpack_weights(type_name(self.dtype), self.size, bytes(memory)))
 
 

@@ -26,7 +26,8 @@ class ExpertMatMulKernel final : public ProductKernel {
   size_t left_bytes(const Frame&, int64_t) const override { return 0; }
 
   LeftRows left_rows(const Frame& frame, int64_t batch, int64_t first_row, int64_t, std::byte*) const override {
-    return {.data = left_.at<const float>(frame, batch, first_row), .stride = left_.stride(frame, 1)};
+    const int64_t stride = left_.stride(frame, 1);
+    return {.data = matrix_of(frame, left_, batch) + first_row * stride, .stride = stride};
   }
 
   int64_t right_matrix(const Frame& frame, int64_t batch) const override {
