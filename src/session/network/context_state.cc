@@ -67,7 +67,9 @@ void ContextState::run_exclusively(const std::function<void()>& work) {
 
 void ContextState::allocate_scratch() {
   if (allocation_ == Allocation::kUserManaged || (scratch_ && !scratch_.owner())) return;
-  const size_t bytes = engine.scratch_bytes(allocation_ == Allocation::kStatic ? std::nullopt : std::optional(profile));
+  const std::optional<int> scope = allocation_ == Allocation::kStatic ? std::nullopt : std::optional(profile);
+  // Never nothing, since having an owner is what tells it from the caller's.
+  const size_t bytes = std::max<size_t>(engine.scratch_bytes(scope), 1);
   if (!scratch_ || scratch_.bytes() != bytes) scratch_ = allocate_buffer(device_, bytes);
 }
 

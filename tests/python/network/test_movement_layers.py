@@ -27,6 +27,13 @@ def test_shuffle_with_sizes_from_tensors(net):
         assert_close(got, want)
 
 
+def test_shuffle_cannot_infer_a_size_beside_zero(net):
+    layer = net.add_shuffle(net.input(randn(0, 3)))
+    layer.reshape_dims, layer.zero_is_placeholder = (0, -1), False
+    with pytest.raises(trt.Error, match="cannot be inferred beside"):
+        net.plan(layer)
+
+
 def test_slice_within_bounds(net):
     x = randn(5, 6, 3)
     tensor = net.input(x, [0])

@@ -36,9 +36,15 @@ void check_shuffle(const Shuffle& options) {
   }
 }
 
+void require_inferable(const Shape& shape, bool zero_is_placeholder) {
+  if (zero_is_placeholder || std::ranges::count(shape, Dim(-1)) == 0 || std::ranges::count(shape, Dim(0)) == 0) return;
+  reject("the -1 in {} cannot be inferred beside a size of 0", to_string(shape));
+}
+
 Values lower_shuffle(const Shuffle& options, const LayerCall& call) {
   Value x = permute(call.input(0), options.first_transpose);
   if (const std::optional<Shape> shape = call.sizes(1, options.reshape_dims)) {
+    require_inferable(*shape, options.zero_is_placeholder);
     x = ops::reshape_inferring(x, *shape, options.zero_is_placeholder);
   }
   return {permute(x, options.second_transpose)};
