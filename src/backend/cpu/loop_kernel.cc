@@ -55,6 +55,13 @@ class TileCursor {
     }
   }
 
+  /// Moves on along an axis that tiles do not span, unless that is at its end.
+  bool try_step(int axis) {
+    if (index_[axis] + 1 == frame_[sizes_[axis]]) return false;
+    ++index_[axis];
+    return true;
+  }
+
   Tile tile() const {
     return {.index = index_.data(), .rows = axes_.row < 0 ? 1 : length(axes_.row), .columns = length(axes_.column)};
   }
@@ -136,15 +143,31 @@ class ElementwiseKernel final : public Kernel {
     const int64_t tiles = TileCursor(program_, frame, size).count(0, rank);
     share_work(frame, tiles, element_count(program_, frame) * program_.cost(), [&](int64_t begin, int64_t end, int) {
       TileCursor cursor(program_, frame, size);
-      for (cursor.seek(0, rank, begin); begin < end; ++begin, cursor.advance(0, rank)) {
-        const Tile tile = cursor.tile();
-        if (copy_ == nullptr) program_.run(frame, tile);
-        else copy_(locate(frame, source_, tile), locate(frame, target_, tile), tile.rows, tile.columns);
-      }
+      cursor.seek(0, rank, begin);
+      if (copy_ != nullptr)
+        return copy_tiles(frame, cursor, end - begin, size.rows >= plane.rows && size.columns >= plane.columns);
+      for (; begin < end; ++begin, cursor.advance(0, rank)) program_.run(frame, cursor.tile());
     });
   }
 
  private:
+  /// Tiles that each hold a whole plane follow one another along the axis before it, at even steps.
+  void copy_tiles(const Frame& frame, TileCursor& cursor, int64_t count, bool are_planes) const {
+    const auto rank = static_cast<int>(program_.sizes().size());
+    const int axis = are_planes && std::min(program_.axes().row, program_.axes().column) == rank - 2 ? rank - 3 : -1;
+    for (; count > 0; cursor.advance(0, rank)) {
+      const Tile tile = cursor.tile();
+      Block source = locate(frame, source_, tile);
+      Block target = locate(frame, target_, tile);
+      copy_(source, target, tile.rows, tile.columns);
+      for (--count; count > 0 && axis >= 0 && cursor.try_step(axis); --count) {
+        source.data += source_.stride(frame, axis) * source_.element_bytes;
+        target.data += target_.stride(frame, axis) * target_.element_bytes;
+        copy_(source, target, tile.rows, tile.columns);
+      }
+    }
+  }
+
   Block locate(const Frame& frame, const ViewRef& view, const Tile& tile) const {
     const auto [row, column] = program_.axes();
     int64_t position = 0;
