@@ -69,7 +69,7 @@ class Registers {
       }
       // clang-format on
     }
-    registers.store(call.result);
+    registers.store({call.result.data, call.result.row_stride, sizeof(float)});
   }
 
  private:
@@ -81,8 +81,9 @@ class Registers {
     for (int i = 0; i < kRows; ++i) rows_[i] = i == 0 ? row : std::min(row + i, call.rows - 1);
   }
 
+  /// From the block's own stride, or the compiler would keep each vector's offset in a register of its own.
   HWY_INLINE float* address(const Block& block, int i) const {
-    return block.row<float>(rows_[i / kVectors]) + column_ + i % kVectors * kLanes;
+    return &block.at<float>(rows_[i / kVectors], column_) + i % kVectors * kLanes;
   }
 
   template <Link kLink>

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "base/convert.h"
+#include "compiler/compiler.h"
 #include "ops/attention.h"
 #include "ops/math.h"
 #include "ops/movement.h"
@@ -245,6 +246,20 @@ TEST_P(EveryBackend, ProductsOfDequantizedOperandsKeepTheirValues) {
             matmul(in[1], weights(kI4, {80, 64}, {80, 2}, 1, 32))};
   });
   expect_matches_reference(model, GetParam(), {{random_tensor({1, 5, 6, 48}, 4, 255, kU8), random_tensor({2, 80}, 5)}});
+}
+
+TEST(QuantizedProducts, RunOnTheQuantizedOperands) {
+  const Model model = trace({{kU8, {1, 9, 9, 3}}}, [](const Values& in) -> Values {
+    const auto weights = [&](const Sizes& shape, int axis) {
+      const Value scales = random_constant(in[0], {shape[axis]}, 1, 1, kF32);
+      return dequantize(random_constant(in[0], shape, 2, 127, kI8), {.scale = scales, .axis = axis}, kF32);
+    };
+    const Value x = dequantize(in[0], {ops::scalar(in[0].module(), kF32, 0.1), scalar_like(in[0], 7.0)}, kF32);
+    return {matmul(conv(x, weights({64, 7, 7, 3}, 0), {}, {}), weights({64, 40}, 1))};
+  });
+  std::vector<std::string> names;
+  for (const StepInfo& step : compile(model(), {}).steps()) names.push_back(step.name);
+  EXPECT_THAT(names, testing::ElementsAre(testing::StartsWith("integer_conv"), testing::StartsWith("block_matmul")));
 }
 
 }  // namespace
