@@ -59,14 +59,6 @@ class Region(NetworkPart):
         self._network, self._handle = network, handle
         network._regions.append(self)
 
-    @property
-    def name(self) -> str:
-        return self._handle.name
-
-    @name.setter
-    def name(self, name: str) -> None:
-        self._handle.name = name
-
 
 class ILoop(Region):
     def add_trip_limit(self, tensor: ITensor, kind: TripLimit) -> ITripLimitLayer:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from camshaft._core import network as _native
 from camshaft.network import enums, layers
 from camshaft.network.control_flow import IIfConditional, ILoop, Region
-from camshaft.network.diagnostics import Reporter, log_function
-from camshaft.network.handles import ILayer, ITensor, handle_of, native_options
+from camshaft.network.diagnostics import log_function
+from camshaft.network.handles import ILayer, ITensor, Named, handle_of, native_options
 from camshaft.network.values import DataType, as_weights, sizes, type_name
 
 if TYPE_CHECKING:
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 L = TypeVar("L", bound=ILayer)
 
 
-class INetworkDefinition(Reporter):
+class INetworkDefinition(Named):
+    _handle: _native.Network
+
     def __init__(self, builder: "Builder", flags: int) -> None:
         self._inherit_reporting(builder)
         self.builder, self.flags = builder, flags
@@ -37,14 +39,6 @@ class INetworkDefinition(Reporter):
         if cls not in (layers.IActivationLayer, layers.IPoolingLayer):
             self._listed_layers[handle.index] = layer
         return layer
-
-    @property
-    def name(self) -> str:
-        return self._handle.name
-
-    @name.setter
-    def name(self, name: str) -> None:
-        self._handle.name = name
 
     @property
     def num_inputs(self) -> int:

@@ -19,7 +19,19 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class NetworkPart(Reporter):
+class Named(Reporter):
+    _handle: Any
+
+    @property
+    def name(self) -> str:
+        return str(self._handle.name)
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._handle.name = name
+
+
+class NetworkPart(Named):
     """Setting an attribute that does not exist is an error, so that a misspelt option cannot go unnoticed."""
 
     _network: "INetworkDefinition"
@@ -34,16 +46,10 @@ class NetworkPart(Reporter):
 
 
 class ITensor(NetworkPart):
+    _handle: _native.Tensor
+
     def __init__(self, network: "INetworkDefinition", handle: _native.Tensor) -> None:
         self._network, self._handle = network, handle
-
-    @property
-    def name(self) -> str:
-        return self._handle.name
-
-    @name.setter
-    def name(self, name: str) -> None:
-        self._handle.name = name
 
     @property
     def shape(self) -> Dims:
@@ -132,16 +138,10 @@ def native_options(cls: type, options: dict[str, Any]) -> dict[str, Any]:
 class LayerBase(NetworkPart):
     """What layers and attentions share."""
 
+    _handle: _native.Layer
+
     def __init__(self, network: "INetworkDefinition", handle: _native.Layer) -> None:
         self._network, self._handle = network, handle
-
-    @property
-    def name(self) -> str:
-        return self._handle.name
-
-    @name.setter
-    def name(self, name: str) -> None:
-        self._handle.name = name
 
     @property
     def metadata(self) -> str:
