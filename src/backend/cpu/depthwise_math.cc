@@ -21,18 +21,20 @@ constexpr int kPixels = 7;
 constexpr int kAnyTaps = 0;
 constexpr hn::ScalableTag<int32_t> kIndices;
 
+enum class Groups : uint8_t { kNone, kShareVector, kFillVector };
+
 /// Adds one row of taps. Each input is loaded once for all the windows that cover it. Bit i of `inside` tells
 /// whether cell `x` + i lies in the image.
-template <int kTaps, int kStride, bool kIsInside, class Arrange>
+template <int kTaps, int kStride, bool kIsInside, class Load>
 HWY_INLINE void add_taps(const ConvAxis& axis, int64_t x, uint32_t inside, Rows<const float> pixels,
-                         Rows<const float> weights, Arrange arrange, Floats (&sums)[kPixels]) {
+                         Rows<const float> weights, Load load, Floats (&sums)[kPixels]) {
   if constexpr (kTaps == kAnyTaps) {
     for (int64_t tap = 0; tap < axis.taps; ++tap) {
       const Floats weight = hn::LoadU(kFloats, weights.data + tap * weights.stride);
       CAMSHAFT_UNROLL for (int i = 0; i < kPixels; ++i) {
         const int64_t position = x + tap * axis.dilation + i * axis.stride;
         if (!kIsInside && !axis.contains(position)) continue;
-        sums[i] = hn::MulAdd(arrange(hn::LoadU(kFloats, pixels.data + position * pixels.stride)), weight, sums[i]);
+        sums[i] = hn::MulAdd(load(pixels.data + position * pixels.stride), weight, sums[i]);
       }
     }
   } else {
@@ -43,7 +45,7 @@ HWY_INLINE void add_taps(const ConvAxis& axis, int64_t x, uint32_t inside, Rows<
     const float* pixel = pixels.data + x * pixels.stride;
     CAMSHAFT_UNROLL for (int cell = 0; cell < (kPixels - 1) * kStride + kTaps; ++cell, advance(pixel, pixels.stride)) {
       if (!kIsInside && (inside >> cell & 1) == 0) continue;
-      const Floats value = in_register(arrange(hn::LoadU(kFloats, pixel)));
+      const Floats value = in_register(load(pixel));
       CAMSHAFT_UNROLL for (int i = 0; i < kPixels; ++i) {
         const int tap = cell - i * kStride;
         if (tap >= 0 && tap < kTaps) sums[i] = hn::MulAdd(value, taps[tap], sums[i]);
@@ -65,7 +67,7 @@ struct Line {
   Rows<const float> weights;
 };
 
-template <int kTaps, int kStride, bool kHasGroups, bool kIsInside>
+template <int kTaps, int kStride, Groups kGroups, bool kIsInside>
 HWY_INLINE void convolve_pixels(const Line& line, int64_t x, const VectorWriter& writer, int64_t pixel, int64_t count) {
   const auto cells_before = [&](int64_t end) { return (1U << std::clamp<int64_t>(end - x, 0, 31)) - 1; };
   const uint32_t inside = cells_before(line.x.input) & ~cells_before(0);
@@ -81,12 +83,15 @@ HWY_INLINE void convolve_pixels(const Line& line, int64_t x, const VectorWriter&
     Rows<const float> weights{line.weights.data + channel, line.weights.stride};
     for (int64_t y = line.first_y; y < line.end_y; y += line.dilation) {
       const float* row = line.input.pixels.data + (y & line.input.row_mask) * row_stride + channel;
-      for (int32_t member = 0; member < (kHasGroups ? line.group_size : 1); ++member) {
+      for (int32_t member = 0; member < (kGroups == Groups::kNone ? 1 : line.group_size); ++member) {
         // Each lane gets this member of its own group.
         const auto members = hn::IndicesFromVec(kFloats, hn::Add(group_starts, hn::Set(kIndices, member)));
-        const auto arrange = [&](Floats values)
-                                 HWY_ATTR { return kHasGroups ? hn::TableLookupLanes(values, members) : values; };
-        add_taps<kTaps, kStride, kIsInside>(line.x, x, inside, {row, pixel_stride}, weights, arrange, sums);
+        const auto load = [&](const float* pixel) HWY_ATTR {
+          if constexpr (kGroups == Groups::kFillVector) return hn::Set(kFloats, pixel[member]);
+          const Floats values = hn::LoadU(kFloats, pixel);
+          return kGroups == Groups::kNone ? values : hn::TableLookupLanes(values, members);
+        };
+        add_taps<kTaps, kStride, kIsInside>(line.x, x, inside, {row, pixel_stride}, weights, load, sums);
         weights.data += line.x.taps * weights.stride;
       }
     }
@@ -94,7 +99,7 @@ HWY_INLINE void convolve_pixels(const Line& line, int64_t x, const VectorWriter&
   }
 }
 
-template <int kTaps, int kStride, bool kHasGroups = false>
+template <int kTaps, int kStride, Groups kGroups>
 void convolve_patch(const Images& images, const DepthwiseInput& input, const Patch& patch,
                     const DepthwiseFilters& filters, const Finishing& finishing) {
   const VectorWriter writer(finishing);
@@ -116,27 +121,34 @@ void convolve_patch(const Images& images, const DepthwiseInput& input, const Pat
       const int64_t x = line.x.start(patch.first_column + done);
       const int64_t end = x + (kPixels - 1) * line.x.stride + line.x.span();
       if (x >= 0 && end <= line.x.input && done + kPixels <= width) {
-        convolve_pixels<kTaps, kStride, kHasGroups, true>(line, x, writer, pixel + done, kPixels);
+        convolve_pixels<kTaps, kStride, kGroups, true>(line, x, writer, pixel + done, kPixels);
       } else {
-        convolve_pixels<kTaps, kStride, kHasGroups, false>(line, x, writer, pixel + done, width - done);
+        convolve_pixels<kTaps, kStride, kGroups, false>(line, x, writer, pixel + done, width - done);
       }
     }
     if (finishing.has_rest) finish(finishing.rest, pixel, width, patch.channels);
   }
 }
 
+template <Groups kGroups>
+auto choose_for_taps(const ConvAxis& x) {
+  const auto is = [&](int taps, int stride) { return x.taps == taps && x.stride == stride && x.dilation == 1; };
+  if (is(3, 1)) return convolve_patch<3, 1, kGroups>;
+  if (is(3, 2)) return convolve_patch<3, 2, kGroups>;
+  if constexpr (kGroups == Groups::kNone) {
+    if (is(5, 1)) return convolve_patch<5, 1, kGroups>;
+    if (is(5, 2)) return convolve_patch<5, 2, kGroups>;
+    if (is(7, 1)) return convolve_patch<7, 1, kGroups>;
+  }
+  return convolve_patch<kAnyTaps, 0, kGroups>;
+}
+
 void convolve(const Images& images, const DepthwiseInput& input, const Patch& patch, const DepthwiseFilters& filters,
               const Destination& destination) {
-  const ConvAxis& x = images.x;
-  const auto is = [&](int taps, int stride) { return x.taps == taps && x.stride == stride && x.dilation == 1; };
-  const auto function = is(3, 1)   ? convolve_patch<3, 1>
-                        : is(3, 2) ? convolve_patch<3, 2>
-                        : is(5, 1) ? convolve_patch<5, 1>
-                        : is(5, 2) ? convolve_patch<5, 2>
-                        : is(7, 1) ? convolve_patch<7, 1>
-                                   : convolve_patch<kAnyTaps, 0>;
-  const auto for_groups = is(3, 1) ? convolve_patch<3, 1, true> : convolve_patch<kAnyTaps, 0, true>;
-  (filters.group_size == 1 ? function : for_groups)(images, input, patch, filters, Finishing(destination));
+  const auto function = filters.group_size == 1        ? choose_for_taps<Groups::kNone>(images.x)
+                        : filters.group_size == kLanes ? choose_for_taps<Groups::kFillVector>(images.x)
+                                                       : choose_for_taps<Groups::kShareVector>(images.x);
+  function(images, input, patch, filters, Finishing(destination));
 }
 
 HWY_FLATTEN void add_rows(Rows<float> matrix, int64_t rows, int64_t columns, float* totals) {
