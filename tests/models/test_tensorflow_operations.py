@@ -8,6 +8,7 @@ import pytest
 tf = pytest.importorskip("tensorflow")
 
 from tensorflow.python.framework import op_def_registry  # noqa: E402
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2  # noqa: E402
 
 import camshaft  # noqa: E402
 
@@ -142,6 +143,8 @@ CASES = {
     **each("All Any", MATRICES > 0, ints(1)),
     **each("ArgMin ArgMax", MATRICES, np.int32(1)),
     **each("Cumsum Cumprod", MATRICES, np.int32(-1), exclusive=True, reverse=True),
+    **each("CumulativeLogsumexp", MATRICES * 90, np.int32(2), exclusive=True, reverse=True),
+    **each("PopulationCount", SIGNED),
     **each("TopKV2 NthElement", MATRICES, np.int32(2)),
     **each("InTopKV2", real(4, 5), ints(0, 4, 2, 9), np.int32(2)),
     **each("LowerBound UpperBound", ints([0, 3, 3, 9, 10], [1, 2, 3, 4, 5]), ints([3, -1, 11], [5, 2, 0])),
@@ -305,7 +308,9 @@ CASES = {
         lambda x: tf.concat([tf.transpose(x, conjugate=True), tf.reduce_sum(x, 0)[:, None]], 1),
         complexes(2, 3),
     ),
-    # Control flow, lists and tables
+}
+
+CONTROL_FLOW = {
     "case": (
         lambda i: [tf.switch_case(j, [lambda: i + 1, lambda: i * 5, lambda: -i]) for j in (i, i - 1, i - 9, i + 9)],
         np.int32(1),
@@ -320,6 +325,14 @@ CASES = {
         SIGNED,
     ),
     "uneven_list": (filled_list, real(3, 4)),
+    "nested": (
+        lambda x: tf.map_fn(lambda row: tf.cond(row[0, 0] > 0, lambda: tf.scan(tf.add, row), lambda: -row), x),
+        real(4, 3, 2),
+    ),
+}
+
+CASES |= {
+    **CONTROL_FLOW,
     "table": (table_lookups, texts("a", "b", "c", "d")),
     # Strings
     **each("StringLength StringLower StringUpper StringStrip EncodeBase64", WORDS),
@@ -361,21 +374,43 @@ def assert_same(got, expected):
         np.testing.assert_array_equal(got, expected)
 
 
-@pytest.mark.parametrize("knows_sizes", [True, False], ids=["static", "dynamic"])
-@pytest.mark.parametrize("name", CASES)
-def test_matches_tensorflow(name, knows_sizes):
+def compare(name, knows_sizes, transform=lambda traced: traced):
     formula, *arrays = CASES[name]
     tensors = [tf.constant(array) for array in arrays]
     specs = [tf.TensorSpec(x.shape if knows_sizes else [None] * x.shape.rank, x.dtype) for x in tensors]
     traced = tf.function(formula, autograph=formula is filled_list).get_concrete_function(*specs)
     expected = tf.nest.flatten(traced(*tensors), expand_composites=True)
 
+    traced = transform(traced)
     graph = camshaft.tf.Graph()
     graph.import_graph_def(traced.graph.as_graph_def().SerializeToString())
     feeds = {placeholder.name: array for placeholder, array in zip(traced.inputs, arrays, strict=True)}
     results = camshaft.tf.Session(graph).run([output.name for output in traced.outputs], feeds)
     for got, wanted in zip(results, expected, strict=True):
         assert_same(got, wanted.numpy())
+
+
+@pytest.mark.parametrize("knows_sizes", [True, False], ids=["static", "dynamic"])
+@pytest.mark.parametrize("name", CASES)
+def test_matches_tensorflow(name, knows_sizes):
+    compare(name, knows_sizes)
+
+
+@pytest.mark.parametrize("name", CONTROL_FLOW)
+def test_matches_once_freezing_has_lowered_it_to_switches(name):
+    compare(name, knows_sizes=False, transform=convert_variables_to_constants_v2)
+
+
+def test_tensorflow_runs_an_exported_graph():
+    graph = camshaft.tf.Graph()
+    [last] = graph.while_loop(
+        [graph.constant(np.int32(1))],
+        lambda inner, state: inner.add("Less", state[0], inner.constant(np.int32(10))),
+        lambda inner, state: [inner.add("AddN", [state[0], state[0]])],
+    )
+    with tf.Graph().as_default(), v1.Session() as session:
+        [imported] = tf.import_graph_def(v1.GraphDef.FromString(graph.to_graph_def()), return_elements=[last.name])
+        assert session.run(imported) == 16
 
 
 def test_every_signature_agrees_with_tensorflows():

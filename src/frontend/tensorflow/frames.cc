@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kOutermost = 0;
 constexpr int kNone = -1;
+constexpr int kMaxBranches = 1024;
 
 /// A branch of a conditional, or a frame.
 struct Scope {
@@ -32,7 +33,7 @@ class ScopeFinder {
  private:
   struct Merge {
     int step;
-    int true_input;
+    std::vector<int> live_inputs;
     Edge predicate;
   };
 
@@ -73,7 +74,10 @@ class ScopeFinder {
 
   int scope_of(Edge edge) const {
     const auto branches = branches_of_.find(edge.step);
-    return branches == branches_of_.end() ? scope_of_[edge.step] : branches->second + (edge.output != 0);
+    if (branches == branches_of_.end()) return scope_of_[edge.step];
+    if (edge.output >= scopes_[branches->second].guard.branch_count)
+      refuse(edge.step, format("has no output {}", edge.output));
+    return branches->second + edge.output;
   }
 
   int innermost(int step) const {
@@ -99,7 +103,7 @@ class ScopeFinder {
     int& scope = scope_of_[step] = innermost(step);
     if (current.is("Enter")) scope = enter_frame(step, scope);
     if (current.is("LoopCond")) frame_around(step).condition = plan_.input(step, 0);
-    if (current.is("Switch")) place_switch(step);
+    if (current.is("Switch _SwitchN")) place_switch(step);
     if (current.is("Exit")) {
       frame_around(step).exits.push_back(step);
       plan_.frame_of[step] = scopes_[scope].frame;
@@ -124,10 +128,12 @@ class ScopeFinder {
   void place_switch(int step) {
     if (plan_.steps[plan_.input(step, 1).step].is("LoopCond")) return frame_around(step).switches.push_back(step);
     const Edge predicate = plan_.source(plan_.input(step, 1));
-    const auto [entry, is_new] = branch_scopes_.emplace(std::pair(scope_of_[step], predicate), scopes_.size());
-    if (is_new) {
-      for (const bool value : {false, true}) scopes_.push_back({scope_of_[step], {predicate, value}});
-    }
+    const NodeView view(graph_, *plan_.steps[step].node);
+    const int count = view.length(view.signature().outputs);
+    if (count < 1 || count > kMaxBranches) refuse(step, format("has {} branches", count));
+    const auto [entry, is_new] = branch_scopes_.emplace(std::tuple(scope_of_[step], predicate, count), scopes_.size());
+    for (int branch = 0; is_new && branch < count; ++branch)
+      scopes_.push_back({scope_of_[step], {predicate, branch, count}});
     branches_of_[step] = entry->second;
   }
 
@@ -135,17 +141,21 @@ class ScopeFinder {
     const std::vector<Edge>& inputs = plan_.steps[step].inputs;
     const int first = scope_of_[step] = scope_of(plan_.input(step, 0));
     if (inputs.size() == 1) return;
-    if (inputs.size() != 2) refuse(step, "has more than two inputs, which only nested conditionals can stand for");
     if (plan_.steps[inputs[1].step].is("NextIteration")) return frame_around(step).merges.push_back(step);
-    const int second = scope_of(inputs[1]);
-    // An input that is live whenever the other is can always be the one that is taken.
-    if (is_within(second, first)) return;
-    const Scope &a = scopes_[first], &b = scopes_[second];
-    if (a.frame != kNone || b.frame != kNone || a.parent != b.parent || a.guard.predicate != b.guard.predicate) {
-      refuse(step, "does not join the two branches of one condition");
+    // An input that is live whenever the others are can always be the one that is taken.
+    if (std::ranges::all_of(inputs, [&](Edge input) { return is_within(scope_of(input), first); })) return;
+    const Guard& guard = scopes_[first].guard;
+    std::vector<int> live_inputs(guard.branch_count, kNone);
+    for (int input = 0; input < std::ssize(inputs); ++input) {
+      const int branch = scope_of(inputs[input]) - first + guard.branch;
+      if (branch >= 0 && branch < guard.branch_count) live_inputs[branch] = input;
     }
-    scope_of_[step] = a.parent;
-    merges_.push_back({step, a.guard.value ? 0 : 1, a.guard.predicate});
+    if (first == kOutermost || scopes_[first].frame != kNone || inputs.size() != live_inputs.size() ||
+        std::ranges::count(live_inputs, kNone) > 0) {
+      refuse(step, "does not join the branches of one condition");
+    }
+    scope_of_[step] = scopes_[first].parent;
+    merges_.push_back({step, std::move(live_inputs), guard.predicate});
   }
 
   /// Merges on one predicate may follow each other, so only those whose branches share work form one conditional.
@@ -157,9 +167,11 @@ class ScopeFinder {
       return merge;
     };
     std::vector<std::vector<int>> outside(merges_.size());
+    // By the scope of the first branch, which stands for the condition, and by step.
     std::map<std::pair<int, int>, int> owners;
     for (int merge = 0; merge < std::ssize(merges_); ++merge) {
       const int scope = scope_of_[merges_[merge].step];
+      const int first_branch = scope_of(plan_.input(merges_[merge].step, merges_[merge].live_inputs[0]));
       std::set<int> seen;
       for (std::vector<int> pending = plan_.steps[merges_[merge].step].dependencies(); !pending.empty();) {
         const int step = pending.back();
@@ -169,8 +181,8 @@ class ScopeFinder {
           outside[merge].push_back(step);
           continue;
         }
-        if (!plan_.steps[step].is("Identity Const Switch")) {
-          const auto [owner, is_new] = owners.emplace(std::pair(scope, step), merge);
+        if (!plan_.steps[step].is("Identity Const Switch _SwitchN")) {
+          const auto [owner, is_new] = owners.emplace(std::pair(first_branch, step), merge);
           leaders[leader_of(merge)] = leader_of(owner->second);
           if (!is_new) continue;
         }
@@ -183,7 +195,7 @@ class ScopeFinder {
       if (is_new) plan_.conditionals.push_back({.predicate = merges_[merge].predicate});
       SwitchedBranches& conditional = plan_.conditionals[position->second];
       conditional.merges.push_back(merges_[merge].step);
-      conditional.true_inputs.push_back(merges_[merge].true_input);
+      conditional.live_inputs.push_back(merges_[merge].live_inputs);
       std::ranges::copy(outside[merge], std::back_inserter(conditional.dependencies));
       plan_.conditional_of[merges_[merge].step] = position->second;
     }
@@ -202,8 +214,9 @@ class ScopeFinder {
   std::vector<Scope> scopes_{Scope()};
   std::vector<int> scope_of_;
   std::map<std::string, int> frame_scopes_;
-  /// The scope of a false branch, which that of the true one follows: by enclosing scope and predicate, and by Switch.
-  std::map<std::pair<int, Edge>, int> branch_scopes_;
+  /// The scope of a first branch, which those of the others follow: by enclosing scope, predicate and count; and by
+  /// Switch.
+  std::map<std::tuple<int, Edge, int>, int> branch_scopes_;
   std::map<int, int> branches_of_;
   std::vector<Merge> merges_;
 };
@@ -211,7 +224,7 @@ class ScopeFinder {
 }  // namespace
 
 void find_control_flow(const GraphDef& graph, Plan& plan) {
-  if (std::ranges::any_of(plan.steps, [](const Step& step) { return step.is("Switch Merge Enter Exit"); })) {
+  if (std::ranges::any_of(plan.steps, [](const Step& step) { return step.is("Switch _SwitchN Merge Enter Exit"); })) {
     ScopeFinder(graph, plan).run();
   }
 }

@@ -1,5 +1,7 @@
 #include "frontend/tensorflow/lowering.h"
 
+#include <utility>
+
 #include "frontend/tensorflow/call.h"
 #include "frontend/tensorflow/while_loop.h"
 #include "ops/control_flow.h"
@@ -109,9 +111,10 @@ PlanLowering::PlanLowering(Lowering& lowering, const Plan& plan, const Values& f
 
 Values PlanLowering::run(const std::vector<Edge>& edges) {
   for (const Guard& guard : plan_.guards) {
-    const Value predicate = evaluate({guard.predicate})[0];
-    ops::assert_that(guard.value ? predicate : ~predicate,
-                     "what was asked for lies in a branch that this run does not take");
+    const Value is_taken = choose_branch(evaluate({guard.predicate})[0], guard.branch_count, [&](int branch) {
+      return Values{ops::integer_scalar(lowering_.module(), DType::kBool, branch == guard.branch)};
+    })[0];
+    ops::assert_that(is_taken, "what was asked for lies in a branch that this run does not take");
   }
   require(plan_.targets);
   return evaluate(edges);
@@ -206,23 +209,22 @@ Values PlanLowering::lower_operation(const Step& step) {
 }
 
 void PlanLowering::lower_conditional(const SwitchedBranches& conditional) {
-  const Value predicate = evaluate({conditional.predicate})[0];
-  const auto branch = [&](bool value) {
+  const std::vector<int>& merges = conditional.merges;
+  const auto tells_input = [&](int merge) { return plan_.steps[merge].used_outputs.contains(1); };
+  const int count = static_cast<int>(conditional.live_inputs[0].size());
+  const Values results = choose_branch(evaluate({conditional.predicate})[0], count, [&](int branch) {
     const Region region(*this);
-    std::vector<Edge> edges;
-    for (size_t i = 0; i < conditional.merges.size(); ++i) {
-      edges.push_back(
-          plan_.input(conditional.merges[i], value ? conditional.true_inputs[i] : 1 - conditional.true_inputs[i]));
+    Values values;
+    for (size_t i = 0; i < merges.size(); ++i) {
+      const int live = conditional.live_inputs[i][branch];
+      values.push_back(evaluate({plan_.input(merges[i], live)})[0]);
+      if (tells_input(merges[i])) values.push_back(ops::integer_scalar(lowering_.module(), DType::kI32, live));
     }
-    return evaluate(edges);
-  };
-  const Values results = ops::conditional(predicate, [&] { return branch(true); }, [&] { return branch(false); });
-  for (size_t i = 0; i < results.size(); ++i) {
-    Values outputs{results[i]};
-    if (plan_.steps[conditional.merges[i]].used_outputs.contains(1)) {
-      outputs.push_back(ops::cast(conditional.true_inputs[i] == 1 ? predicate : ~predicate, DType::kI32));
-    }
-    bind(conditional.merges[i], std::move(outputs));
+    return values;
+  });
+  for (auto next = results.begin(); const int merge : merges) {
+    const auto first = std::exchange(next, next + 1 + tells_input(merge));
+    bind(merge, {first, next});
   }
 }
 

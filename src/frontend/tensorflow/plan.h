@@ -29,18 +29,19 @@ struct Step {
   std::vector<int> dependencies() const;
 };
 
-/// A Switch's output that a step hangs on: the step is dead unless `predicate` has that value.
+/// A Switch's output that a step hangs on: the step is dead unless `predicate` picks that branch.
 struct Guard {
   Edge predicate;
-  bool value = false;
+  int branch = 0;
+  int branch_count = 2;
 };
 
 /// The Merge nodes of one conditional, which become one IR node.
 struct SwitchedBranches {
   Edge predicate;
   std::vector<int> merges;
-  /// For each of those, which of its inputs is live if the predicate is true.
-  std::vector<int> true_inputs;
+  /// For each of those, which of its inputs is live in each branch.
+  std::vector<std::vector<int>> live_inputs;
   /// The steps outside that the branches read.
   std::vector<int> dependencies;
 };

@@ -216,7 +216,24 @@ class WhileLowering {
   std::optional<Dim> trips_;
 };
 
+Values choose_between(Value index, int first, int last, const std::function<Values(int)>& branch) {
+  if (first == last) return branch(first);
+  const int middle = (first + last + 1) / 2;
+  const Value is_early =
+      ops::less(index, ops::scalar_like(index, Dim(middle))) & ops::greater_equal(index, ops::scalar_like(index, 0.0));
+  return ops::conditional(
+      is_early, [&] { return choose_between(index, first, middle - 1, branch); },
+      [&] { return choose_between(index, middle, last, branch); });
+}
+
 }  // namespace
+
+Values choose_branch(Value index, int count, const std::function<Values(int)>& branch) {
+  if (count < 1) reject("expected at least one branch");
+  if (index.dtype() != DType::kBool || count != 2)
+    return choose_between(ops::cast(index, DType::kI32), 0, count - 1, branch);
+  return ops::conditional(index, [&] { return branch(1); }, [&] { return branch(0); });
+}
 
 Values lower_while(Module& module, const Values& initial, const LoopPart& condition, const LoopPart& body) {
   return WhileLowering(module, initial, condition, body).run();

@@ -1,4 +1,4 @@
-// The lowering that both styles of loop share.
+// The lowering that both styles of control flow share.
 #pragma once
 
 #include "frontend/tensorflow/plan.h"
@@ -20,6 +20,10 @@ struct LoopPart {
 /// Gives the last state. A loop that only counts gets a trip count, and a list that it fills in order becomes one
 /// stacked tensor, so that iterations need nothing from the host.
 Values lower_while(Module& module, const Values& initial, const LoopPart& condition, const LoopPart& body);
+
+/// Runs the one of `count` branches that `index` picks. False picks 0 and true 1; an integer out of range picks the
+/// last.
+Values choose_branch(Value index, int count, const std::function<Values(int)>& branch);
 
 /// As a bool scalar: a scalar is true unless it is zero or "", and any other tensor unless it is empty.
 Value truth_of(Value x);

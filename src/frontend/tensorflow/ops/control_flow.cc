@@ -19,7 +19,7 @@ Value unfed_placeholder(const Call& call) {
 }
 
 // Switch and Merge nodes that matter are lowered with the conditional or loop that they belong to.
-Values both_branches(const Call& call) { return {call[0], call[0]}; }
+Values all_branches(const Call& call) { return Values(call.length(call.signature().outputs), call[0]); }
 Values first_live(const Call& call) { return {call[0], integer_scalar(call.module(), DType::kI32, 0)}; }
 
 Values assertion(const Call& call) {
@@ -46,30 +46,18 @@ Values call_function(const Call& call) {
   return call.lowering().call(call.get<FunctionName>("f"), call.inputs(), call.used_outputs());
 }
 
-/// Runs the branch that `index` picks among those from `first` up to `last`, and gives its used outputs.
-Values choose(const Call& call, const std::vector<FunctionName>& branches, Value index, size_t first, size_t last) {
-  if (first == last) {
-    Values results =
-        call.lowering().call(branches[first], {call.inputs().begin() + 1, call.inputs().end()}, call.used_outputs());
-    std::erase(results, Value());
-    return results;
-  }
-  const size_t middle = (first + last + 1) / 2;
-  // An index out of range, on either side, means the last branch.
-  const Value is_early = less(index, scalar_like(index, Dim(middle))) & greater_equal(index, scalar_like(index, 0.0));
-  return conditional(
-      is_early, [&] { return choose(call, branches, index, first, middle - 1); },
-      [&] { return choose(call, branches, index, middle, last); });
-}
-
 Values branch(const Call& call) {
   const bool is_case = call.op().ends_with("Case");
   const std::vector<FunctionName> branches =
       is_case ? call.list<FunctionName>("branches")
-              : std::vector{call.get<FunctionName>("then_branch"), call.get<FunctionName>("else_branch")};
-  if (branches.empty()) reject("expected at least one branch");
+              : std::vector{call.get<FunctionName>("else_branch"), call.get<FunctionName>("then_branch")};
   const Values used =
-      choose(call, branches, is_case ? call.scalar(0) : cast(~truth_of(call[0]), DType::kI32), 0, branches.size() - 1);
+      choose_branch(is_case ? call.scalar(0) : truth_of(call[0]), static_cast<int>(branches.size()), [&](int chosen) {
+        Values values = call.lowering().call(branches[chosen], {call.inputs().begin() + 1, call.inputs().end()},
+                                             call.used_outputs());
+        std::erase(values, Value());
+        return values;
+      });
   Values results;
   for (size_t next = 0; const int output : call.used_outputs()) {
     results.resize(output);
@@ -133,8 +121,8 @@ constexpr Definition kDefinitions[] = {
     {"Exit NextIteration", "data:T -> output:T", first_input},
     {"RefExit RefNextIteration", "data:&T -> output:&T", first_input},
     {"LoopCond", "input:Bool -> output:Bool", first_input},
-    {"Switch", "data:T pred:Bool -> output_false:T output_true:T", both_branches},
-    {"RefSwitch", "data:&T pred:Bool -> output_false:&T output_true:&T", both_branches},
+    {"Switch", "data:T pred:Bool -> output_false:T output_true:T", all_branches},
+    {"RefSwitch", "data:&T pred:Bool -> output_false:&T output_true:&T", all_branches},
     {"Merge", "inputs:N*T -> output:T value_index:Int32", first_live},
     {"RefMerge", "inputs:&N*T -> output:&T value_index:Int32", first_live},
     {"Assert", "condition:Bool data:*T ->", assertion},
@@ -145,6 +133,7 @@ constexpr Definition kDefinitions[] = {
     {"If StatelessIf", "cond:Tcond input:*Tin -> output:*Tout; then_branch:func else_branch:func", branch},
     {"Case StatelessCase", "branch_index:Int32 input:*Tin -> output:*Tout; branches:list(func)", branch},
     {"While StatelessWhile", "input:*T -> output:*T; cond:func body:func", while_loop},
+    {"_SwitchN", "data:T output_index:Int32 -> outputs:num_outs*T", all_branches},
 };
 const Registration kRegistration("Inputs and control flow", kDefinitions);
 

@@ -118,6 +118,13 @@ Value log_gamma(const Call& call) {
   return cast(where(elementwise(Fn::kIsInf, {x}), abs(x), result), call[0].dtype());
 }
 
+Value count_bits(const Call& call) {
+  const Value x = unsqueeze(call[0], {-1});
+  const Value bits =
+      elementwise(Fn::kShiftRight, {x, iota(call.module(), bit_width(x.dtype()), x.dtype())}) & scalar_like(x, 1.0);
+  return cast(reduce_sum(bits, {-1}, kDropDims), DType::kU8);
+}
+
 constexpr Definition kDefinitions[] = {
     {"Abs", "x:T -> y:T", unary<Fn::kAbs>},
     {"Neg", "x:T -> y:T", unary<Fn::kNeg>},
@@ -210,6 +217,7 @@ constexpr Definition kDefinitions[] = {
     {"Softplus", "features:T -> activations:T", [](const Call& call) { return softplus(call[0]); }},
     {"Softsign", "features:T -> activations:T", [](const Call& call) { return softsign(call[0]); }},
     {"Lgamma", "x:T -> y:T", log_gamma},
+    {"PopulationCount", "x:T -> y:UInt8", count_bits},
 };
 const Registration kRegistration("Elementwise", kDefinitions);
 

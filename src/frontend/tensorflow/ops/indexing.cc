@@ -211,6 +211,8 @@ constexpr Definition kDefinitions[] = {
     {"MatrixSetDiagV3", "input:T diagonal:T k:Int32 -> output:T; align='RIGHT_LEFT'", set_diagonal},
     {"Diag", "diagonal:T -> output:T", tensor_from_diagonal},
     {"DiagPart", "input:T -> diagonal:T", diagonal_of_tensor},
+    {"ScatterNdNonAliasingAdd", "input:T indices:Tindices updates:T -> output:T; bad_indices_policy=''",
+     scatter_combining<Fn::kAdd>},
 };
 const Registration kRegistration("Indexing", kDefinitions);
 

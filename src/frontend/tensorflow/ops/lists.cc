@@ -92,6 +92,12 @@ Value array_size(const Call& call) {
   return size_scalar(call.module(), array_grows(call) ? sequence_length(call[1]) : *call.handle(0).length, DType::kI32);
 }
 
+Value item_shape(const Call& call) {
+  const DType dtype = call.dtype("shape_type");
+  return call[0].type().is_ranked ? sizes_tensor(call.module(), call[0].shape(), dtype)
+                                  : size_scalar(call.module(), -1, dtype);
+}
+
 constexpr Definition kDefinitions[] = {
     {"EmptyTensorList", "element_shape:shape_type max_num_elements:Int32 -> handle:Variant; element_dtype:type",
      [](const Call& call) { return reserve_list(call, 0, 0); }},
@@ -152,6 +158,7 @@ constexpr Definition kDefinitions[] = {
     {"TensorArraySplitV3", "handle:Resource value:T lengths:Int64 flow_in:Float -> flow_out:Float",
      [](const Call& call) { return split_to_sequence(call[1], 0, call.ranked(2, 1)); }},
     {"TensorArrayCloseV3", "handle:Resource ->", [](const Call& /*call*/) { return Values(); }},
+    {"TensorListElementShape", "input_handle:Variant -> element_shape:shape_type", item_shape},
 };
 const Registration kRegistration("Tensor lists and arrays", kDefinitions);
 

@@ -90,6 +90,25 @@ Value cross_product(const Call& call) {
   return rotated(0, 1) * rotated(1, 2) - rotated(0, 2) * rotated(1, 1);
 }
 
+/// A scan by doubling, in which each step joins two partial results without overflow.
+Value running_log_sum_exp(const Call& call) {
+  const int axis = normalize_axis(call.static_integer(1), call[0].rank());
+  Value x = widen(call.flag("reverse") ? reverse(call[0], axis) : call[0]);
+  const Dim size = x.dim(axis);
+  const Value nothing = scalar_like(x, -std::numeric_limits<double>::infinity());
+  const auto delayed = [&](int64_t by) {
+    Shape before(x.rank(), 0);
+    before[axis] = min(by, size);
+    return pad(slice(x, axis, 0, size - before[axis]), before, Shape(x.rank(), 0), PadMode::kConstant, nothing);
+  };
+  if (call.flag("exclusive")) x = delayed(1);
+  for (int64_t by = 1; by < static_size(call.module(), size, "the length of the axis"); by *= 2) {
+    const Value high = maximum(x, delayed(by)), low = minimum(x, delayed(by));
+    x = high + elementwise(Fn::kLog1p, {where(equal(high, low), scalar_like(x, 1.0), exp(low - high))});
+  }
+  return cast(call.flag("reverse") ? reverse(x, axis) : x, call[0].dtype());
+}
+
 constexpr Definition kDefinitions[] = {
     {"Sum", "input:T reduction_indices:Tidx -> output:T; keep_dims=false Tidx=Int32", reduction<Fn::kAdd>},
     {"Prod", "input:T reduction_indices:Tidx -> output:T; keep_dims=false Tidx=Int32", reduction<Fn::kMul>},
@@ -118,6 +137,7 @@ constexpr Definition kDefinitions[] = {
     {"Einsum", "inputs:N*T -> output:T; equation:string",
      [](const Call& call) { return einsum(call.text("equation"), call.inputs()); }},
     {"Cross", "a:T b:T -> product:T", cross_product},
+    {"CumulativeLogsumexp", "x:T axis:Tidx -> out:T; exclusive=false reverse=false Tidx=Int32", running_log_sum_exp},
 };
 const Registration kRegistration("Reductions and products", kDefinitions);
 

@@ -55,6 +55,10 @@ Value scatter(const Call& call) {
     if (call.op().ends_with(suffix)) combine = fn;
   }
   if (call.op().ends_with("Sub")) updates = -updates;
+  if (call.op().ends_with("Div")) {
+    return store(
+        call, old / scatter_nd(full(call.module(), old.dtype(), old.shape(), 1), indices, updates, Fn::kMul, kNoWrap));
+  }
   return store(call, scatter_nd(old, indices, updates, combine, kNoWrap));
 }
 
@@ -109,6 +113,11 @@ constexpr Definition kDefinitions[] = {
      "ref:Resource indices:Tindices updates:T ->; bad_indices_policy=''", scatter},
     {"RestoreV2", "prefix:String tensor_names:String shape_and_slices:String -> tensors:*dtypes", restore},
     {"ReadFile", "filename:String -> contents:String", read_file},
+    {"ScatterDiv", "ref:&T indices:Tindices updates:T -> output_ref:&T", scatter},
+    {"ResourceScatterDiv", "resource:Resource indices:Tindices updates:dtype ->", scatter},
+    {"ScatterNdMin ScatterNdMax", "ref:&T indices:Tindices updates:T -> output_ref:&T; bad_indices_policy=''", scatter},
+    {"ResourceScatterNdMin ResourceScatterNdMax", "ref:Resource indices:Tindices updates:T ->; bad_indices_policy=''",
+     scatter},
 };
 const Registration kRegistration("Variables and files", kDefinitions);
 
