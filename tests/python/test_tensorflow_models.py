@@ -59,6 +59,11 @@ def test_bundle_sees_an_assignment_to_a_variable_that_it_compiled_in(saved, devi
     assert b"serving_default" in bundle.meta_graph_def
 
 
+def test_a_product_without_a_declared_type_takes_its_operands():
+    session = camshaft.Session(INPUT + node("y", "MatMul", "x", "x"))
+    np.testing.assert_array_equal(session.run({"x": X}, ["y"])["y"], X @ X, strict=True)
+
+
 def test_wrong_tags_and_signatures_list_the_right_ones(saved):
     with fails(Code.NotFound, "the tag sets are {'serve'}"):
         tf.open_saved_model(saved, tags=["train"])

@@ -77,7 +77,8 @@ Value multiply_matrices(const Call& call) {
   const bool is_batched = call.op() != "MatMul";
   const auto operand = [&](size_t index, std::string_view flag) {
     const Value x = is_batched && call[index].rank() > 2 ? call[index] : call.ranked(index, 2);
-    return cast(call.flag(flag) ? swap_axes(x, -1, -2) : x, to_dtype(call.output_type(0).value()));
+    const std::optional<DataType> declared = call.output_type(0);
+    return cast(call.flag(flag) ? swap_axes(x, -1, -2) : x, declared ? to_dtype(*declared) : x.dtype());
   };
   return matmul(operand(0, is_batched ? "adj_x" : "transpose_a"), operand(1, is_batched ? "adj_y" : "transpose_b"));
 }
