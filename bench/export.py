@@ -14,11 +14,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 import torch
+from torch import nn
+
 from accuracy import require_close
 from isolation import Failure, run_isolated
 from models import CHOICES, MODELS, Model, select
 from runtimes import Workload, evaluate_as_written
-from torch import nn
 
 CORES = len(os.sched_getaffinity(0))
 PAGE_SIZE = 4096

@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+
 from accuracy import Arrays, WrongResult, require_close
 from comparison import CAMSHAFT, Case, Row, compare, make_parser
 from export import CORES, Exporter, model_path

@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import networks
 import numpy as np
 import torch
 import torchvision
+from torch import nn
+
+import networks
 import transformer_networks
 import weights
 from accuracy import Arrays
 from inputs import BATCH, PAST, SEQUENCE, TOTAL, Sizes, Tensor, padding_mask, positions, tokens
-from torch import nn
 from transformer_networks import Decoder, Encoder
 
 # Unlike any default size, so that checking an export at the defaults also shows that its axes are dynamic.

@@ -5,9 +5,10 @@ from statistics import median
 
 import torch
 import torch._inductor.config
+from torch import nn
+
 from accuracy import Arrays
 from models import to_torch
-from torch import nn
 from transformer_networks import Decoder
 
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "tf32": torch.float32, "fp32": torch.float32}
