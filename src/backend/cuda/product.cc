@@ -51,39 +51,58 @@ struct Plan {
 
 std::string_view index_type(const Dim& depth) { return depth.upper() <= kSmallSize ? "int" : "i64"; }
 
-/// `view` is [batch..., lines, depth].
-std::string define_matrix(KernelSource& source, View view) {
-  Compilation& compilation = source.compilation();
-  const size_t batch_axes = view.shape.size() - 2;
-  const DType dtype = compilation.buffer(view.buffer).dtype;
-  const bool is_broadcast = std::ranges::count(view.strides, Dim(0)) > 0;
+/// Where an operand's lines lie.
+struct Lines {
   std::string start;
-  if (const auto constant = compilation.constant_view(view); constant && !is_broadcast) {
-    Shape padded = view.shape;
-    padded.back() = round_up<int64_t>(constant->shape.back(), 4);
-    start = source.weights(compilation.weights.dense(*constant, dtype, padded.back().value()), dtype);
-    view.strides = dense_strides(padded);
-  } else {
-    start = source.read(view);
-  }
-  std::string place = format("start = {} + line * {};\n", start, source.size(view.strides[batch_axes]));
+  /// [batch..., lines, depth].
+  View view;
+  bool is_aligned = false;
+  bool is_swapped = false;
+};
+
+Lines lines_in_place(KernelSource& source, const View& view) {
+  return {
+      source.read(view), view,
+      view.strides.back() == Dim(1) && is_multiple(view.shape.back(), 4) && source.compilation().is_aligned(view, 4)};
+}
+
+/// A copy of `constant` as the dense `shape`, in float32.
+Lines packed_lines(KernelSource& source, const ConstantView& constant, const Shape& shape) {
+  Weights& weights = source.compilation().weights;
+  const bool has_quads = is_multiple(shape.back(), 4);
+  const int64_t count = element_count(constant.shape);
+  const void* copy =
+      weights.packed(format("lines {} {}", constant.key(), has_quads), count * sizeof(float), [&](void* target) {
+        lay_out(constant, DType::kF32, constant.shape.back(), target, weights.threads());
+        auto* const elements = static_cast<float*>(target);
+        for (int64_t i = 0; has_quads && i < count; i += 2) std::swap(elements[i], elements[i + 1]);
+      });
+  return {source.weights(copy, DType::kF32), dense_view(-1, shape), has_quads, has_quads};
+}
+
+std::string define_matrix(KernelSource& source, const Lines& lines) {
+  const View& view = lines.view;
+  const bool is_packed = view.buffer < 0;
+  const size_t batch_axes = view.shape.size() - 2;
+  std::string place = format("start = {} + line * {};\n", lines.start, source.size(view.strides[batch_axes]));
   for (size_t axis = batch_axes; axis-- > 0;) {
     place += format("start += i64(batch % u32({0})) * {1};\nbatch /= u32({0});\n", source.size(view.shape[axis]),
                     source.size(view.strides[axis]));
   }
   const std::string name = source.fresh_name("Matrix");
   source.define(format(R"(struct {0} {{
-static constexpr bool kIsAlongDepth = {1}, kIsConstant = {2};
+static constexpr bool kIsAlongDepth = {1}, kIsConstant = {2}, kIsSwapped = {6};
 const {3}* start;
 INLINE void place(const Args& a, u32 batch, i64 line) {{
 {4}}}
 INLINE void fetch(const Args& a, float* target, i64 k, int count) const {{
-product::fetch_quad(target, start + k * {5}, {5}, count);
+product::fetch_quad<{7}>(target, start + k * {5}, {5}, count);
 }}
 }};
 )",
-                       name, view.strides.back() == Dim(1), compilation.is_constant(view), storage_type(dtype), place,
-                       source.size(view.strides.back())));
+                       name, view.strides.back() == Dim(1), is_packed,
+                       storage_type(is_packed ? DType::kF32 : source.compilation().buffer(view.buffer).dtype), place,
+                       source.size(view.strides.back()), lines.is_swapped, lines.is_aligned));
   return name;
 }
 
@@ -94,26 +113,16 @@ View swap_last_axes(View view) {
   return view;
 }
 
-/// The filters as [groups, filters in a group, depth].
-std::string define_filters(KernelSource& source, const View& filters, const Shape& shape) {
-  Compilation& compilation = source.compilation();
-  const DType dtype = compilation.buffer(filters.buffer).dtype;
-  const std::optional<ConstantView> constant = compilation.constant_view(filters);
-  const std::string start =
-      constant ? source.weights(compilation.weights.dense(*constant, dtype), dtype) : source.read(filters);
-  const std::string name = source.fresh_name("Filters");
-  source.define(format(R"(struct {0} {{
-static constexpr bool kIsAlongDepth = true, kIsConstant = {1};
-const {2}* start;
-INLINE void place(const Args& a, u32 group, i64 filter) {{ start = {3} + (i64(group) * {4} + filter) * {5}; }}
-INLINE void fetch(const Args& a, float* target, int k, int count) const {{
-product::fetch_quad(target, start + k, 1, count);
-}}
-}};
-)",
-                       name, constant.has_value(), storage_type(dtype), start, source.size(shape[1]),
-                       source.size(shape[2])));
-  return name;
+/// A matmul's b or a convolution's filters, as [batch..., columns, depth].
+Lines right_lines(KernelSource& source, const Step& step, const Problem& problem) {
+  const bool is_conv = step.kind == Step::Kind::kConv;
+  const View view = is_conv ? step.inputs[1] : swap_last_axes(step.inputs[1]);
+  const Shape shape = is_conv ? Shape{problem.batch, problem.columns, problem.depth} : view.shape;
+  const std::optional<ConstantView> constant = source.compilation().constant_view(view);
+  // A copy of a broadcast constant could be far larger than the constant.
+  if (constant && (is_conv || element_count(constant->shape) <= constant->tensor.size()))
+    return packed_lines(source, *constant, shape);
+  return lines_in_place(source, is_conv ? View{{view.buffer, dense_strides(shape), view.offset}, shape} : view);
 }
 
 std::string define_patches(KernelSource& source, const Step& step) {
@@ -129,11 +138,12 @@ window.place(a, pixel);
 first_channel = group * {2};
 }}
 INLINE void fetch(const Args& a, float* target, int k, int count) const {{
-product::fetch_window<{3}>(target, a, window, first_channel, {2}, k, count);
+product::fetch_window<{3}, {4}>(target, a, window, first_channel, {2}, k, count);
 }}
 }};
 )",
-                       name, window, source.size(channels), is_multiple(channels, 4)));
+                       name, window, source.size(channels), is_multiple(channels, 4),
+                       source.compilation().is_aligned(step.inputs[0], 4)));
   return name;
 }
 
@@ -147,21 +157,14 @@ Problem problem_of(const Step& step) {
           step.inputs[1].shape[3] * geometry.taps()};
 }
 
-bool allows_tf32(const Compilation& compilation, const Step& step) {
-  return compilation.target.precision != Precision::kFp32 || std::ranges::all_of(step.inputs, [&](const View& input) {
-           return compilation.buffer(input.buffer).dtype != DType::kF32;
-         });
-}
-
 /// Roughly, at the sizes' hints.
-double cycles_of(const Problem& problem, const Plan& plan, bool is_tf32, const Target& target) {
+double cycles_of(const Problem& problem, const Plan& plan, const Target& target) {
   const Tile& tile = plan.tile;
   const int64_t splits = plan.splits(problem).hint();
   const int64_t waves = divide_up<int64_t>(plan.tiles(problem).hint() * splits, target.multiprocessors);
   const int64_t steps = divide_up(divide_up<int64_t>(problem.depth.hint(), tile.depth), splits);
   const double area = tile.rows * tile.columns;
-  const double step =
-      tile.depth * (area / (is_tf32 ? 400 : 110) + (tile.rows + tile.columns) / (is_tf32 ? 12.0 : 24.0));
+  const double step = tile.depth * (area / 110 + (tile.rows + tile.columns) / 24.0);
   const double gathering = splits > 1 ? 2000 + area * static_cast<double>(splits + 1) / 12 : 0;
   return static_cast<double>(waves) * (static_cast<double>(steps) * step + 1000 + area / 8) + gathering;
 }
@@ -174,9 +177,7 @@ std::vector<Plan> plans_for(const Compilation& compilation, const Step& step) {
     for (const int per_multiprocessor : {1, 2})
       plans.push_back({tile, per_multiprocessor * compilation.target.multiprocessors});
   }
-  std::ranges::stable_sort(plans, {}, [&](const Plan& plan) {
-    return cycles_of(problem, plan, allows_tf32(compilation, step), compilation.target);
-  });
+  std::ranges::stable_sort(plans, {}, [&](const Plan& plan) { return cycles_of(problem, plan, compilation.target); });
   return plans;
 }
 
@@ -185,10 +186,9 @@ Call call_for(Compilation& compilation, const Step& step, const Plan& plan) {
   source.include("product.cuh");
   const Problem problem = problem_of(step);
   const bool is_conv = step.kind == Step::Kind::kConv;
-  const std::string left = is_conv ? define_patches(source, step) : define_matrix(source, step.inputs[0]);
-  const std::string right =
-      is_conv ? define_filters(source, step.inputs[1], {problem.batch, problem.columns, problem.depth})
-              : define_matrix(source, swap_last_axes(step.inputs[1]));
+  const std::string left =
+      is_conv ? define_patches(source, step) : define_matrix(source, lines_in_place(source, step.inputs[0]));
+  const std::string right = define_matrix(source, right_lines(source, step, problem));
   const Tile& tile = plan.tile;
   const Dim splits = plan.splits(problem);
   std::string split_memory = "nullptr, nullptr";
@@ -202,14 +202,13 @@ Call call_for(Compilation& compilation, const Step& step, const Plan& plan) {
   const std::string epilogue = define_loop_function(source, epilogue_of(compilation, step), {.width = width});
   const std::string rows = source.size(problem.rows);
   const std::string columns = source.size(problem.columns);
-  const bool is_tf32 = allows_tf32(compilation, step);
+
   const std::string body = format(
-      "product::run<{}, {}, product::{}Sums, {}, {}, {}, {}, {}, {}>(a, {}, {}, {}, {},\n"
+      "product::run<{}, {},  {}, {}, {}, {}, {}, {}>(a, {}, {}, {}, {},\n"
       "[&](i64 batch, i64& row, i64& column) {{ {} += batch * {}; }});\n",
-      left, right, is_tf32 ? "Tf32" : "Exact", epilogue, tile.rows, tile.columns, tile.depth, tile.stages,
-      index_type(problem.depth), rows, columns, source.size(problem.depth), split_memory, is_conv ? "column" : "row",
-      is_conv ? columns : rows);
-  const int stage_bytes = (tile.rows + tile.columns) * (tile.depth + 8) * int{sizeof(float)};
+      left, right, epilogue, tile.rows, tile.columns, tile.depth, tile.stages, index_type(problem.depth), rows, columns,
+      source.size(problem.depth), split_memory, is_conv ? "column" : "row", is_conv ? columns : rows);
+  const int stage_bytes = (tile.rows + tile.columns) * (tile.depth + 4) * int{sizeof(float)};
   return source.finish("product", body,
                        {.grid = {plan.tiles(problem), splits, 1},
                         .threads = kThreads,

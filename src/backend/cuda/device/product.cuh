@@ -1,4 +1,4 @@
-// Matrix products in float32 or TF32, over operands with any layout.
+// Matrix products in float32, over operands with any layout.
 #pragma once
 
 #include "async.cuh"
@@ -24,10 +24,13 @@ INLINE void fetch_element(float* target, const T* source, bool is_inside) {
   }
 }
 
-/// The same for four elements that lie `stride` apart, of which the first `count` are inside.
-template <class T>
+/// The same for four elements that lie `stride` apart, of which the first `count` are inside. Aligned quads are
+/// contiguous, and wholly inside or outside.
+template <bool kIsAligned, class T>
 INLINE void fetch_quad(float* target, const T* source, i64 stride, int count) {
-  if (count <= 0) {
+  if constexpr (kIsAligned && sizeof(T) == sizeof(float)) {
+    copy_async(shared_address(target), source, count > 0 ? 16 : 0);
+  } else if (count <= 0) {
     store_aligned<4>(target, Quad{});
   } else if (sizeof(T) == sizeof(float) && stride == 1 && u64(source) % sizeof(Quad) == 0) {
     copy_async(shared_address(target), source, 4 * scalar::min(count, 4));
@@ -37,7 +40,7 @@ INLINE void fetch_quad(float* target, const T* source, i64 stride, int count) {
 }
 
 /// Elements k to k + 3 of a convolution's window, tap after tap.
-template <bool kWholeQuads, class Window, class Args>
+template <bool kWholeQuads, bool kIsAligned, class Window, class Args>
 INLINE void fetch_window(float* target, const Args& a, const Window& window, int first_channel, int channels, int k,
                          int count) {
   UNROLL for (int i = 0; i < (kWholeQuads ? 1 : 4); ++i) {
@@ -46,7 +49,7 @@ INLINE void fetch_window(float* target, const Args& a, const Window& window, int
     const int column = tap % Window::kColumns;
     const bool is_inside = i < count && window.has(a, row, column);
     const auto* element = window.at(a, row, column) + int(first_channel + k + i - tap * channels);
-    if constexpr (kWholeQuads) fetch_quad(target, element, 1, is_inside ? 4 : 0);
+    if constexpr (kWholeQuads) fetch_quad<kIsAligned>(target, element, 1, is_inside ? 4 : 0);
     else if (is_inside) fetch_element(target + i, element, true);
     else target[i] = 0;
   }
@@ -79,13 +82,13 @@ struct Loader {
 };
 
 /// Each lane sums every fourth row and every eighth column of the patch.
-struct ExactSums {
-  /// Between lines in shared memory, so that reads do not conflict.
-  static constexpr int kPadding = 4;
+struct Sums {
   float sums[8][8] = {};
 
-  /// Eight elements of the depth.
-  template <int kPitch>
+  /// Eight elements of the depth. Where the right operand has its pairs swapped, the factors of each multiply-add lie
+  /// in
+  /// different register banks.
+  template <int kPitch, bool kIsSwapped>
   INLINE void add(const float* left, const float* right) {
 #pragma unroll 1
     for (int k = 0; k < 8; k += 4) {
@@ -94,7 +97,7 @@ struct ExactSums {
       UNROLL for (int i = 0; i < 8; ++i) {
         const Quad x = load_aligned<4>(left + (threadIdx.x % 32 / 8 + 4 * i) * kPitch + k);
         UNROLL for (int l = 0; l < 4; ++l) {
-          UNROLL for (int j = 0; j < 8; ++j) sums[i][j] = fmaf(x[l], y[j][l], sums[i][j]);
+          UNROLL for (int j = 0; j < 8; ++j) sums[i][j] = fmaf(x[l], y[j][l ^ kIsSwapped], sums[i][j]);
         }
       }
     }
@@ -102,43 +105,6 @@ struct ExactSums {
   INLINE void spill(float* patch) const {
     float* const corner = patch + threadIdx.x % 32 / 8 * kPatchPitch + threadIdx.x % 8;
     UNROLL for (int i = 0; i < 64; ++i) corner[i / 8 * 4 * kPatchPitch + i % 8 * 8] = sums[i / 8][i % 8];
-  }
-};
-
-struct Tf32Sums {
-  static constexpr int kPadding = 8;
-  float sums[2][8][4] = {};
-
-  /// The tensor cores expect elements t and t + 4 in lane 4g + t. Any two will do if both operands agree.
-  template <int kPitch>
-  INLINE static uint2 load_pair(const float* lines) {
-    const auto pair = load_aligned<2>(lines + threadIdx.x % 32 / 4 * kPitch + threadIdx.x % 4 * 2);
-    uint2 rounded;
-    asm("cvt.rna.tf32.f32 %0, %2; cvt.rna.tf32.f32 %1, %3;"
-        : "=r"(rounded.x), "=r"(rounded.y)
-        : "f"(pair[0]), "f"(pair[1]));
-    return rounded;
-  }
-  template <int kPitch>
-  INLINE void add(const float* left, const float* right) {
-    uint2 x[4];
-    UNROLL for (int i = 0; i < 4; ++i) x[i] = load_pair<kPitch>(left + 8 * i * kPitch);
-    UNROLL for (int j = 0; j < 8; ++j) {
-      const uint2 y = load_pair<kPitch>(right + 8 * j * kPitch);
-      UNROLL for (int i = 0; i < 2; ++i) {
-        float* sum = sums[i][j];
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-            : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-            : "r"(x[2 * i].x), "r"(x[2 * i + 1].x), "r"(x[2 * i].y), "r"(x[2 * i + 1].y), "r"(y.x), "r"(y.y));
-      }
-    }
-  }
-  INLINE void spill(float* patch) const {
-    float* const corner = patch + threadIdx.x % 32 / 4 * kPatchPitch + threadIdx.x % 4 * 2;
-    UNROLL for (int i = 0; i < 32; ++i) {
-      const float* pair = sums[i / 16][i % 8] + i / 8 % 2 * 2;
-      store_aligned<2>(corner + i / 8 * 8 * kPatchPitch + i % 8 * 8, {pair[0], pair[1]});
-    }
   }
 };
 
@@ -176,10 +142,11 @@ INLINE bool gather_splits(Quad (&results)[kCount], float* partials, u32* arrival
 
 /// Block x computes one tile of one of the batch's products, over the y-th share of the depth. `locate` turns a batch,
 /// row and column into the epilogue's row and column.
-template <class Left, class Right, class Sums, class Epilogue, int kRows, int kColumns, int kDepth, int kStages,
-          class Index, class Args, class Locate>
+template <class Left, class Right, class Epilogue, int kRows, int kColumns, int kDepth, int kStages, class Index,
+          class Args, class Locate>
 INLINE void run(const Args& a, i64 rows, i64 columns, Index depth, float* partials, u32* arrivals, Locate locate) {
-  constexpr int kPitch = kDepth + Sums::kPadding;
+  // Eight lines in a row then start in different banks.
+  constexpr int kPitch = kDepth + 4;
   constexpr int kAcross = kColumns / kPatchColumns;
   constexpr int kPatches = kRows / kPatchRows * kAcross;
   constexpr int kSharers = kThreads / 32 / kPatches;
@@ -222,8 +189,8 @@ INLINE void run(const Args& a, i64 rows, i64 columns, Index depth, float* partia
     commit_copies();
 #pragma unroll 1
     for (int part = warp / kPatches * 8; part < kDepth; part += kSharers * 8) {
-      sums.template add<kPitch>(left_tile(stage) + warp % kPatches / kAcross * kPatchRows * kPitch + part,
-                                right_tile(stage) + warp % kAcross * kPatchColumns * kPitch + part);
+      sums.add<kPitch, Right::kIsSwapped>(left_tile(stage) + warp % kPatches / kAcross * kPatchRows * kPitch + part,
+                                          right_tile(stage) + warp % kAcross * kPatchColumns * kPitch + part);
     }
   }
   __syncthreads();

@@ -134,11 +134,10 @@ struct Projection {
     }
     for_owned([&](Epilogue& epilogue, int, u64 row, u32 filter) { epilogue.load_constants(a, row, filter); });
     if constexpr (kRanks > 1) {
-      if (threadIdx.x == 0) {
-        delivered.initialize(1);
-        delivered.arrive_expecting((kUnits - tile.rank + kRanks - 1) / kRanks * kRanks * 512);
-      }
+      if (threadIdx.x == 0) delivered.initialize(1);
       synchronize_cluster();
+      __syncthreads();
+      if (threadIdx.x == 0) delivered.arrive_expecting((kUnits - tile.rank + kRanks - 1) / kRanks * kRanks * 512);
     }
   }
 
