@@ -46,9 +46,13 @@ def draw(title: str, rows: Speedups) -> Iterator[str]:
     yield "</svg>"
 
 
+def label(model: str, batch: int) -> str:
+    return model if batch == 1 else f"{model}, batch {batch}"
+
+
 def read_speedups(paths: list[Path]) -> Speedups:
     return {
-        row["case"]["model"]: {peer: ratio for peer, ratio in row["speedups"].items() if peer != BEST_PEER}
+        label(**row["case"]): {peer: ratio for peer, ratio in row["speedups"].items() if peer != BEST_PEER}
         for path in paths
         for row in json.loads(path.read_text())["rows"]
         if row["speedups"]

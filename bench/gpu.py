@@ -24,7 +24,7 @@ from accuracy import Arrays, WrongResult, require_close
 from comparison import CAMSHAFT, Case, Row, compare, make_parser
 from export import CORES, Exporter, model_path
 from models import MODELS, select
-from torch_peer import DTYPES, CapturedNetwork
+from torch_peer import DTYPES, TIMED_RUNS, CapturedNetwork
 
 RECORDED = "recorded"
 PYTORCH = "pytorch"
@@ -36,9 +36,9 @@ def recorded_seconds() -> dict[Case, float]:
 
 
 @contextmanager
-def hold_gpu(scratch: Path, alone: bool) -> Iterator[None]:
+def hold_gpu(folder: Path, alone: bool) -> Iterator[None]:
     """Rows compile and check side by side, but each is timed alone. A file lock is freed even if its holder crashes."""
-    with (scratch / "gpu.lock").open("w") as lock:
+    with (folder / "gpu.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         yield
         fcntl.flock(lock, fcntl.LOCK_UN)  # Forked compile workers may still hold the file open.
@@ -85,25 +85,27 @@ def measure(arguments: argparse.Namespace, scratch: Path, case: Case) -> Row:
         row.seconds[RECORDED] = recorded[case]
 
     if arguments.tune:
-        with hold_gpu(scratch, alone=True):
+        with hold_gpu(arguments.dir, alone=True):
             timed_path = build_tuned_engine(arguments, path, inputs, inputs_file.with_suffix(".engine"))
     else:
         timed_path = path
 
-    with hold_gpu(scratch, alone=False):
+    with hold_gpu(arguments.dir, alone=False):
         expected = model.evaluate(network, inputs, "cuda")
         for checked, file in {"fp32": path, precision: timed_path}.items():
+            replays = arguments.replays if checked == precision else 0
             with row.attempt(f"{CAMSHAFT} {checked}"):
-                row.errors[f"{CAMSHAFT} {checked}"] = check_camshaft(file, checked, inputs, expected, arguments.replays)
+                row.errors[f"{CAMSHAFT} {checked}"] = check_camshaft(file, checked, inputs, expected, replays)
         if arguments.peer:
             with row.attempt(PYTORCH):
                 peer = CapturedNetwork(network, inputs, precision, arguments.peer_mode)
                 row.errors[PYTORCH] = require_close(model.name_outputs(peer.outputs), expected, precision)
 
-    with hold_gpu(scratch, alone=True):
+    with hold_gpu(arguments.dir, alone=True):
         if f"{CAMSHAFT} {precision}" in row.errors:
             with row.attempt(f"{CAMSHAFT} bench"):
-                report = json.loads(run_camshaft(arguments, "bench", timed_path, "--inputs", inputs_file, "--json"))
+                words = ["--inputs", str(inputs_file), "--in-place", "--runs", str(TIMED_RUNS), "--json"]
+                report = json.loads(run_camshaft(arguments, "bench", timed_path, *words))
                 row.details = {key: report[key] for key in ("kernels", "host_steps", "build_seconds", "latency_us")}
                 row.seconds[CAMSHAFT] = report["latency_us"]["p50"] / 1e6
         if PYTORCH in row.errors:

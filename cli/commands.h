@@ -27,6 +27,7 @@ struct Arguments {
   /// How long `bench` and `profile` keep running, unless `runs` is given.
   double seconds = 1;
   std::optional<int> runs;
+  bool in_place = false;
   std::optional<double> tolerance;
   std::string calibration_file;
   bool wants_int8 = false;

@@ -139,6 +139,7 @@ class CommandLine {
     app.add_option("--runs", arguments_.runs, "Measure this many runs instead")
         ->check(CLI::Range(1, 100'000'000))
         ->excludes(seconds);
+    app.add_flag("--in-place", arguments_.in_place, "Let a decoder append to its caches rather than copy them");
   }
 
   void add_json_flag(CLI::App& app) { app.add_flag("--json", arguments_.json, "Print JSON"); }

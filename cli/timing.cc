@@ -26,6 +26,17 @@ double warm_up(Context& context, double seconds) {
   }
 }
 
+/// The result of a run begins with the cache that the run was given, so it can serve as that cache, with room to grow.
+void bind_caches(Context& context, const NamedData& inputs) {
+  context.run();
+  for (const CacheAlias& alias : context.engine().aliases()) {
+    const auto past = inputs.find(context.engine().inputs()[alias.input].name);
+    if (!alias.growing_axis || past == inputs.end()) continue;
+    const Tensor present = context.output(alias.output).tensor;
+    context.bind_cache(alias, present, past->second.tensor.shape()[*alias.growing_axis]);
+  }
+}
+
 }  // namespace
 
 Workload prepare_workload(const Arguments& arguments) {
@@ -40,7 +51,9 @@ Workload prepare_workload(const Arguments& arguments) {
   std::map<std::string, std::string> types;
   for (const auto& [name, value] : inputs) types[name] = value.tensor ? describe_type(value.tensor) : "sequence";
   try {
-    return {warm_context(engine, inputs), types, build_seconds};
+    Context context = warm_context(engine, inputs);
+    if (arguments.in_place) bind_caches(context, inputs);
+    return {std::move(context), types, build_seconds};
   } catch (const Error& error) {
     if (!arguments.input_files.empty() || !arguments.input_archive.empty()) throw;
     fail(error.code(), "{}\nThe inputs were made up. Give their sizes with --shape, or their values with --inputs.",

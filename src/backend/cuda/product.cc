@@ -72,7 +72,7 @@ Lines packed_lines(KernelSource& source, const ConstantView& constant, const Sha
   const bool has_quads = is_multiple(shape.back(), 4);
   const int64_t count = element_count(constant.shape);
   const void* copy =
-      weights.packed(format("lines {} {}", constant.key(), has_quads), count * sizeof(float), [&](void* target) {
+      weights.packed(constant, has_quads ? "swapped pairs" : "lines", count * sizeof(float), [&](void* target) {
         lay_out(constant, DType::kF32, constant.shape.back(), target, weights.threads());
         auto* const elements = static_cast<float*>(target);
         for (int64_t i = 0; has_quads && i < count; i += 2) std::swap(elements[i], elements[i + 1]);

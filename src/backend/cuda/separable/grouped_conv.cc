@@ -41,19 +41,18 @@ const void* padded_weights(Weights& weights, const ConstantView& view, const Gro
   const int64_t taps = view.shape[1] * view.shape[2];
   const int64_t chunks = groups.chunks();
   const size_t bytes = view.shape[0] * chunks * taps * kChunk * sizeof(uint16_t);
-  return weights.packed(
-      format("grouped {} {} {}", view.key(), groups.count, to_string(dtype)), bytes, [&](void* target) {
-        std::vector<uint16_t> dense(element_count(view.shape));
-        lay_out(view, dtype, groups.channels, dense.data(), weights.threads());
-        std::memset(target, 0, bytes);
-        for (int64_t i = 0; i < std::ssize(dense); ++i) {
-          const int64_t filter = i / groups.channels / taps;
-          const int64_t tap = i / groups.channels % taps;
-          const int64_t place = groups.first_channel(filter) + i % groups.channels - groups.run_start(filter);
-          static_cast<uint16_t*>(target)[((filter * chunks + place / kChunk) * taps + tap) * kChunk + place % kChunk] =
-              dense[i];
-        }
-      });
+  return weights.packed(view, format("grouped {} {}", groups.count, to_string(dtype)), bytes, [&](void* target) {
+    std::vector<uint16_t> dense(element_count(view.shape));
+    lay_out(view, dtype, groups.channels, dense.data(), weights.threads());
+    std::memset(target, 0, bytes);
+    for (int64_t i = 0; i < std::ssize(dense); ++i) {
+      const int64_t filter = i / groups.channels / taps;
+      const int64_t tap = i / groups.channels % taps;
+      const int64_t place = groups.first_channel(filter) + i % groups.channels - groups.run_start(filter);
+      static_cast<uint16_t*>(target)[((filter * chunks + place / kChunk) * taps + tap) * kChunk + place % kChunk] =
+          dense[i];
+    }
+  });
 }
 
 }  // namespace
