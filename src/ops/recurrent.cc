@@ -1,5 +1,7 @@
 #include "ops/recurrent.h"
 
+#include <algorithm>
+
 #include "ops/activation.h"
 #include "ops/composite.h"
 #include "ops/control_flow.h"
@@ -175,6 +177,12 @@ Recurrence Recurrence::of(const Node& node) {
   operands.peepholes = take(attributes.flag("has_peepholes"));
   operands.lengths = take(attributes.flag("has_lengths"));
   return operands;
+}
+
+bool Recurrence::is_plain() const {
+  const auto is_relu = [&](const GateActivation& f) { return options.cell == Cell::kRnn && f.kind == Kind::kRelu; };
+  return !peepholes && options.clip <= 0 && !options.couples_forget_gate &&
+         std::ranges::all_of(options.activations, is_relu);
 }
 
 RecurrentResults recurrence(const Recurrence& operands) {

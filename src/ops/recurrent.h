@@ -78,6 +78,8 @@ struct Recurrence {
 
   /// The node's inputs are the values that are present, in the order above, and its results a RecurrentResults.
   static Recurrence of(const Node& node);
+  /// The usual cells, which back ends have kernels for: `options.activations` is empty, or all ReLU in a simple RNN.
+  bool is_plain() const;
 };
 
 RecurrentResults recurrence(const Recurrence& operands);

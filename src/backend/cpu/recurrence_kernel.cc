@@ -13,24 +13,10 @@ namespace camshaft::cpu {
 namespace {
 
 using ops::Cell;
-using Activation = ops::GateActivation::Kind;
 
 /// What another core has written is slow to come, so all of it is asked for at once.
 void prefetch(const float* data, int64_t count) {
   for (int64_t i = 0; i < count; i += kAlignment / sizeof(float)) __builtin_prefetch(data + i);
-}
-
-bool is_relu_rnn(const ops::RecurrentOptions& options) {
-  return options.cell == Cell::kRnn && !options.activations.empty() &&
-         std::ranges::all_of(options.activations, [](const auto& f) { return f.kind == Activation::kRelu; });
-}
-
-bool has_usual_activations(const ops::RecurrentOptions& options) {
-  for (size_t i = 0; i < options.activations.size(); ++i) {
-    const bool is_gate = options.cell != Cell::kRnn && i % ops::activation_count(options.cell) == 0;
-    if (options.activations[i].kind != (is_gate ? Activation::kSigmoid : Activation::kTanh)) return false;
-  }
-  return true;
 }
 
 /// A piece of the packed weights is one direction's [gates, units, width] for one chunk.
@@ -136,7 +122,7 @@ class RecurrenceKernel final : public Kernel {
 
   void plan_phases() {
     const RecurrentGates gates = find_recurrent_gates();
-    if (options_.cell == Cell::kRnn) phases_ = {{0, 1, is_relu_rnn(options_) ? gates.relu_rnn : gates.tanh_rnn}};
+    if (options_.cell == Cell::kRnn) phases_ = {{0, 1, options_.activations.empty() ? gates.tanh_rnn : gates.relu_rnn}};
     else if (options_.cell == Cell::kLstm) phases_ = {{0, 4, gates.lstm}};
     else if (options_.resets_after_product) phases_ = {{0, 3, gates.gru}};
     else phases_ = {{1, 2, gates.gru_reset}, {0, 3, gates.gru_update, true}};
@@ -233,10 +219,9 @@ class RecurrenceKernel final : public Kernel {
 Support recurrence_support(const Node& node) {
   const ops::Recurrence operands = ops::Recurrence::of(node);
   const ops::RecurrentOptions& options = operands.options;
-  const bool is_usual = !operands.peepholes && options.clip <= 0 && !options.couples_forget_gate &&
-                        (has_usual_activations(options) || is_relu_rnn(options));
   const std::optional<Sizes> shape = constant_sizes(operands.weights.shape());
-  return {.has_kernel = is_usual && operands.weights.dtype() == DType::kF32 && shape && element_count(*shape) > 0,
+  return {.has_kernel =
+              operands.is_plain() && operands.weights.dtype() == DType::kF32 && shape && element_count(*shape) > 0,
           .unit_stride_inputs = options.cell == Cell::kGru ? 0b1001U : 0b1U};
 }
 

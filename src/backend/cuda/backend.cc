@@ -26,8 +26,8 @@ Selection select_plain(Compilation& compilation, StepId first) {
 
 /// The most specific comes first. The last takes every step.
 constexpr Selector* kSelectors[] = {
-    select_depthwise_block, select_squeeze_excite, select_grouped_conv, select_products,
-    select_attention,       select_plain_product,  select_loops,        select_plain,
+    select_depthwise_block, select_squeeze_excite, select_grouped_conv, select_products, select_attention,
+    select_recurrence,      select_plain_product,  select_loops,        select_plain,
 };
 
 std::vector<Call> calls_by_kind(Compilation& compilation, const Step& step) {
@@ -61,6 +61,7 @@ class CudaBackend final : public Backend {
 
   Support support(const Node& node) const override {
     if (ops::is_composite(node, "attention")) return attention_support(target_, node);
+    if (ops::is_composite(node, "recurrence")) return recurrence_support(target_, node);
     if (node.op == Op::kComposite) return {};
     return {.has_kernel = node.op == Op::kWindow || is_computed_in_float(node.inputs[0].dtype()),
             .narrow_inputs = 0b11};

@@ -23,6 +23,9 @@ Call scan_call(Compilation& compilation, const Step& step);
 std::vector<Call> sort_calls(Compilation& compilation, const Step& step);
 std::vector<Call> scatter_calls(Compilation& compilation, const Step& step);
 
+Support recurrence_support(const Target& target, const Node& node);
+Selector select_recurrence;
+
 /// Covers a loop, and with it later small ones that do not depend on it.
 Selector select_loops;
 /// Covers a matmul or convolution with one of product_call's tiles, or with cuBLASLt.

@@ -6,6 +6,7 @@
 #include "ops/math.h"
 #include "ops/movement.h"
 #include "ops/normalization.h"
+#include "ops/recurrent.h"
 #include "ops/window.h"
 
 namespace camshaft::test {
@@ -57,6 +58,16 @@ Value inverted_residual(Value x, int64_t hidden, int64_t side, int64_t stride, i
   const Value y = swish(convolve(swish(convolve(x, hidden, 1)), hidden, side, stride, hidden));
   const Value z = convolve(squeezed > 0 ? excite(y, squeezed) : y, x.dim(-1).value(), 1);
   return stride == 1 ? x + z : z;
+}
+
+Values recur(Value x, const RecurrentOptions& options, int64_t directions, int64_t units) {
+  const int64_t rows = gate_count(options.cell) * units;
+  const RecurrentResults results =
+      recurrent_layer({.x = x,
+                       .input_weights = random_weights(x, {directions, rows, 4}, 1),
+                       .recurrent_weights = random_weights(x, {directions, rows, units}, 2, 0.1),
+                       .options = options});
+  return {results.outputs, results.hidden};
 }
 
 Value from_planes(Value x) { return move_axis(x, 1, -1); }
@@ -151,6 +162,14 @@ std::vector<Case> product_cases() {
       {"DepthwiseInStrips",
        {f32(1, 110, 111, 96)},
        [](const Values& x) { return Values{convolve(x[0], 96, 3, 1, 96)}; }},
+      {"WideLstm",
+       {f32(6, "n", 4)},
+       [](const Values& x) { return recur(x[0], {.cell = Cell::kLstm}, 1, 410); },
+       batches},
+      {"TwoWayGru",
+       {f32(6, "n", 4)},
+       [](const Values& x) { return recur(x[0], {.cell = Cell::kGru}, 2, 90); },
+       batches},
       {"SqueezeExcite",
        {f32("n", 30, 29, 40)},
        [](const Values& x) { return Values{excite(convolve(x[0], 40, 1), 10)}; },
