@@ -61,9 +61,27 @@ bool is_at_most(const Dim& a, const Dim& b, int effort = 2) {
   return most != nullptr && (is_at_most(a, most->left, effort) || is_at_most(a, most->right, effort));
 }
 
+Dim extremum(Atom::Kind kind, const Dim& a, const Dim& b);
+
+/// Repeated cropping stays one atom: max(max(x, c) + k, d) is max(x + k, max(c + k, d)), and likewise for min.
+std::optional<Dim> merge_limits(Atom::Kind kind, const Dim& size, const Dim& limit) {
+  if (size.is_constant() || !limit.is_constant() || !is_moderate(size)) return std::nullopt;
+  const Dim first = DimAlgebra::sum({size.polynomial()->terms.front()});
+  const Dim shift = size - first;
+  const Atom* inner = as_atom(first, kind);
+  if (inner == nullptr || !shift.is_constant() || !is_moderate(inner->left) || !is_moderate(inner->right))
+    return std::nullopt;
+  const bool is_left_limit = inner->left.is_constant();
+  if (!is_left_limit && !inner->right.is_constant()) return std::nullopt;
+  return extremum(kind, (is_left_limit ? inner->right : inner->left) + shift,
+                  extremum(kind, (is_left_limit ? inner->left : inner->right) + shift, limit));
+}
+
 Dim extremum(Atom::Kind kind, const Dim& a, const Dim& b) {
   if (is_at_most(a, b)) return kind == Atom::Kind::kMin ? a : b;
   if (is_at_most(b, a)) return kind == Atom::Kind::kMin ? b : a;
+  if (const std::optional<Dim> merged = a.is_constant() ? merge_limits(kind, b, a) : merge_limits(kind, a, b))
+    return *merged;
   const bool is_ordered = a.identity() < b.identity();
   return make(kind, is_ordered ? a : b, is_ordered ? b : a, apply(kind, a.lower(), b.lower()),
               apply(kind, a.upper(), b.upper()));

@@ -18,6 +18,7 @@ TEST(Dim, EqualSizesHaveOneForm) {
   EXPECT_EQ(exact_div(12 * kA * kB + 12 * kA * kA, kA + kB), 12 * kA);
   EXPECT_EQ(exact_div(kA + 1, kA), std::nullopt);
   EXPECT_EQ(broadcast(kA, min(kA, 512)), kA);
+  EXPECT_EQ(max(max(kA - 1, 0) - 2, 0), max(kA - 3, 0));
   EXPECT_EQ(is_equal(kA, -1), Dim(0));
 }
 
