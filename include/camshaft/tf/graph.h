@@ -46,8 +46,8 @@ class Operation {
 
 struct Output {
   /// An operation stands for its first output.
-  Output(Operation operation, int index = 0)
-      : operation(std::move(operation)), index(index) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Output(Operation operation, int index = 0) : operation(std::move(operation)), index(index) {}
 
   Operation operation;
   int index;

@@ -160,6 +160,7 @@ class TensorOf : public Tensor {
  public:
   /// Zeros.
   explicit TensorOf(Sizes shape) : Tensor(to_dtype(data_type_of<T>()), std::move(shape)) {}
+  // NOLINTNEXTLINE(google-explicit-constructor): the braces hold sizes, and must not pass for values.
   explicit TensorOf(std::initializer_list<int64_t> shape) : TensorOf(Sizes(shape)) {}
   TensorOf(Sizes shape, const std::vector<T>& values) : TensorOf(std::move(shape)) { assign(values); }
   explicit TensorOf(Tensor tensor) : Tensor(std::move(tensor)) { require_type(*this, data_type_of<T>()); }

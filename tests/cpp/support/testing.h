@@ -42,7 +42,8 @@ std::vector<Tensor> run_reference(const Model& model, const std::vector<Tensor>&
 /// What rounding in that type may cost, relative to a tensor's largest magnitude.
 double tolerance_for(DType dtype);
 /// Equal type, shape, integers, NaNs and infinities; other floats within `tolerance` (0: tolerance_for their type).
-testing::AssertionResult is_close(const Tensor& got, const Tensor& expected, double tolerance = 0, double least_magnitude = 0);
+testing::AssertionResult is_close(const Tensor& got, const Tensor& expected, double tolerance = 0,
+                                  double least_magnitude = 0);
 
 /// Compiles once, runs each set of inputs in turn, and expects the reference evaluator's results.
 void expect_matches_reference(const Model& model, const Options& options,

@@ -75,7 +75,7 @@ struct Range {
 
 Value slice_axis(Value x, const Range& range, SampleMode mode, Value fill) {
   Module& module = x.module();
-  const Dim extent = x.dim(range.axis);
+  const Dim& extent = x.dim(range.axis);
   ops::require(module, range.size, Relation::kAtLeast, 0, format("size of the slice on axis {}", range.axis));
   if (mode == SampleMode::kStrictBounds || range.lies_within(extent)) {
     return ops::slice(x, range.axis, range.start, range.size, range.stride);

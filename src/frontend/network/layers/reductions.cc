@@ -84,7 +84,7 @@ const Registration<Softmax> kSoftmax({
 
 Values lower_ragged_softmax(const RaggedSoftmax&, const LayerCall& call) {
   const Value x = call.float_input(0);
-  const Dim width = x.dim(-1);
+  const Dim& width = x.dim(-1);
   Shape rows = x.shape();
   rows.back() = 1;
   const Value bounds = ops::require_shape(call.index_input(1), rows, "the bounds");

@@ -133,7 +133,7 @@ Values linear_attention(const Call& call) {
   const Value values = heads(2, state_heads);
   const Value decays = rule.decays ? exp(heads(4, state_heads)) : Value();
   const Value rates = rule.corrects ? heads(5, call.input(5).dim(2)) : Value();
-  const Dim steps = keys.dim(2);
+  const Dim& steps = keys.dim(2);
   const Shape memory = {keys.dim(0), state_heads, keys.dim(3), values.dim(3)};
   const Value past = call.has_input(3) ? require_shape(call.input(3), memory, call.describe_input(3))
                                        : full(call.module(), call.input(0).dtype(), memory, 0);
