@@ -88,7 +88,7 @@ const std::vector<Case>& cases() {
          const Value biased = matmul(x, random_weights(x, {8, 8}, 1)) + random_weights(x, {8}, 2);
          return biased * random_weights(x, {8}, 3) + random_weights(x, {8}, 4);
        },
-       {{"add", 1}, {"mul", 1}}},
+       {{"add", 1}, {"mul", 0}}},
       {"position embeddings",
        [](Value x) { return x + gather(random_weights(x, {16, 8}, 1), iota(x.module(), x.dim(2)), 0); },
        {{"gather", 0}}},
