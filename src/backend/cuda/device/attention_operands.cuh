@@ -16,7 +16,7 @@ struct HeadView {
   i64 column_stride;
 
   INLINE HeadView of_head(u32 batch, u32 head) const {
-    return {data + batch * batch_stride + head * head_stride, 0, 0, row_stride, column_stride};
+    return {data + batch * batch_stride + head * head_stride, 0, head_stride, row_stride, column_stride};
   }
   INLINE const Stored* at(u32 row, u32 column) const { return data + row * row_stride + column * column_stride; }
 };

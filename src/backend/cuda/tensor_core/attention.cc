@@ -18,6 +18,7 @@ namespace {
 /// A query's results must fit in registers.
 constexpr int64_t kMostDepth = 256;
 constexpr int kSingleQueryWarps = 8;
+constexpr int kMostHeadsTogether = 4;
 
 struct Tiling {
   int query_warps;
@@ -45,11 +46,15 @@ class AttentionWriter {
     const Dim is_single = operand_ ? is_less(queries(), 2) : 1;
     const int64_t places = compilation_.target.multiprocessors;
     const auto fits = [](const Dim& count, int64_t limit) { return is_less(count, limit + 1); };
+    // With blocks to spare, heads that share their keys also share a block, which reads those once.
+    const int together = heads_together();
     if (compilation_.target.has_clusters()) {
-      offer(is_single * fits(heads() * 8, places), [&] { return single_query(8, 2); });
-      offer(is_single * fits(heads() * 4, 2 * places), [&] { return single_query(4, 3); });
+      offer(is_single * fits(heads() * 8, places), [&] { return single_query(8, 1, 2); });
+      offer(is_single * fits(heads() * 4, 2 * places), [&] { return single_query(4, 1, 3); });
+      if (together > 1)
+        offer(is_single * fits(heads() * 4, 2 * places * together), [&] { return single_query(4, together, 3); });
     }
-    offer(is_single, [&] { return single_query(1, 4); });
+    offer(is_single, [&] { return single_query(1, together, together > 1 ? 3 : 4); });
 
     if (!operand_) return std::move(calls_);
     const auto offer_tiling = [&](const Dim& condition, const Tiling& tiling) {
@@ -57,7 +62,7 @@ class AttentionWriter {
       offer(condition, [&] { return tiled(tiling); });
     };
     offer_tiling(fits(keys(), 128) * fits(heads() * ceil_div(queries(), 16), 2 * places), {1, 4, 32, 1});
-    offer_tiling(fits(heads() * ceil_div(queries(), 32), places), {2, 4, 64, 1});
+    offer_tiling(is_less(128, keys()) * fits(heads() * ceil_div(queries(), 32), 3 * places), {2, 4, 64, 1});
     if (std::max(depth(0), depth(2)) <= 128) offer_tiling(1, {4, 1, 64, 2});
     offer_tiling(1, {4, 1, 32, 2});
     offer(1, [&] { return tiled({2, 1, 16, 1}); });
@@ -70,6 +75,14 @@ class AttentionWriter {
   /// Across the batch.
   Dim heads() const { return views_[0].shape[0] * views_[0].shape[1]; }
   int64_t depth(int view) const { return views_[view].shape[3].value(); }
+
+  Dim heads_per_key_head() const { return exact_div(views_[0].shape[1], views_[1].shape[1]).value_or(1); }
+
+  int heads_together() const {
+    int count = kMostHeadsTogether;
+    while (count > 1 && !is_multiple(heads_per_key_head(), count)) --count;
+    return count;
+  }
 
   /// The call runs if `condition` is 1 and that of no earlier one is.
   template <class Make>
@@ -114,8 +127,7 @@ static constexpr Causal kCausal = Causal({});
                          element_type(2), element_type(4), depth(0), depth(2), settings, views_[3].buffer >= 0,
                          views_[4].buffer >= 0, views_[5].buffer >= 0, attention_.zeroes_nan_rows, is_aligned(0),
                          is_aligned(1), is_aligned(2), static_cast<int>(attention_.causal)));
-    const Shape sizes = {views_[0].shape[1], exact_div(views_[0].shape[1], views_[1].shape[1]).value_or(1), queries(),
-                         keys()};
+    const Shape sizes = {views_[0].shape[1], heads_per_key_head(), queries(), keys()};
     std::string operands = join(sizes, ", ", [&](const Dim& size) { return format("u32({})", source.size(size)); });
     for (const double factor : {attention_.scale, attention_.fill}) {
       operands += format(", __uint_as_float({}u)", std::bit_cast<uint32_t>(static_cast<float>(factor)));
@@ -127,16 +139,18 @@ static constexpr Causal kCausal = Causal({});
         file, format("{}<Config>(AttentionOperands<Config>{{{}}}).run<{}>(a);\n", kernel, operands, epilogue), shape);
   }
 
-  Call single_query(int split, int team_keys) const {
+  Call single_query(int split, int together, int team_keys) const {
     constexpr int kMessageBytes = 32;
-    const int warps = kSingleQueryWarps;
-    const auto messages = static_cast<int>(1 + (warps + split) * divide_up<int64_t>(depth(2), 4));
-    return finish("SingleQueryAttention", "single_query_attention",
-                  format("kWarps = {}, kSplit = {}, kTeamKeys = {}", warps, split, team_keys), 4,
-                  {.grid = {heads() * queries() * split, 1, 1},
-                   .threads = warps * 32,
-                   .shared_bytes = messages * kMessageBytes,
-                   .cluster = {split, 1, 1}});
+    const auto messages =
+        static_cast<int>(1 + (kSingleQueryWarps + split) * together * divide_up<int64_t>(depth(2), 4));
+    return finish(
+        "SingleQueryAttention", "single_query_attention",
+        format("kWarps = {}, kSplit = {}, kHeads = {}, kTeamKeys = {}", kSingleQueryWarps, split, together, team_keys),
+        4,
+        {.grid = {floor_div(heads(), together) * queries() * split, 1, 1},
+         .threads = kSingleQueryWarps * 32,
+         .shared_bytes = messages * kMessageBytes,
+         .cluster = {split, 1, 1}});
   }
 
   int64_t shared_bytes(const Tiling& tiling) const {

@@ -31,7 +31,9 @@ bool has_mappable_axis(const WindowGeometry& windows, int axis) {
   const int64_t reach = (windows.kernel[axis] - 1) * windows.dilations[axis];
   const auto is_near = [](const Dim& corner) { return corner.lower() >= -kMaxCorner && corner.upper() <= kMaxCorner; };
   const auto [first, last] = corners(windows, axis);
-  return stride <= kMaxStride && reach <= kMaxCorner && is_near(first) && is_near(last);
+  // A map has no empty axis, so an empty input must give no windows.
+  const bool has_cells = windows.input.shape[axis + 1].lower() > 0 || (last - first).upper() <= 0;
+  return has_cells && stride <= kMaxStride && reach <= kMaxCorner && is_near(first) && is_near(last);
 }
 
 /// The sizes and byte strides of a view, innermost first, as the driver takes them.
