@@ -64,6 +64,15 @@ def test_a_product_without_a_declared_type_takes_its_operands():
     np.testing.assert_array_equal(session.run({"x": X}, ["y"])["y"], X @ X, strict=True)
 
 
+def test_engine_keeps_a_signatures_input_that_has_a_default(tmp_path):
+    graph = tf.Graph()
+    x = graph.add("PlaceholderWithDefault", graph.constant(X), name="x", shape=tf.PartialShape([None, 2]))
+    graph.add("Neg", x, name="y")
+    session = camshaft.Session(write_saved_model(tmp_path, graph, {"negate": ({"x": "x"}, {"y": "y"})}))
+    np.testing.assert_array_equal(session.run({})["y"], -X)
+    np.testing.assert_array_equal(camshaft.Session(session.serialize()).run({"x": X[:1]})["y"], -X[:1])
+
+
 def test_wrong_tags_and_signatures_list_the_right_ones(saved):
     with fails(Code.NotFound, "the tag sets are {'serve'}"):
         tf.open_saved_model(saved, tags=["train"])
@@ -141,6 +150,14 @@ def test_frozen_graph_shows_its_likely_inputs_and_outputs():
     assert [[info.name for info in infos] for infos in (session.inputs, session.outputs)] == [["x:0"], ["y:0"]]
     np.testing.assert_array_equal(session.run({"x": X})["y:0"], X)
     np.testing.assert_array_equal(session.run({"a": -X[0]}, outputs=["y"])["y"], X[0])
+
+
+def test_command_builds_an_old_graph_once_it_has_a_shape(command, tmp_path):
+    (tmp_path / "old.pb").write_bytes(
+        node("x", "Placeholder", dtype=Float, shape=tf.PartialShape([])) + node("y", "Neg", "x")
+    )
+    command("build", tmp_path / "old.pb", "-o", tmp_path / "new.engine", "--shape", "x=2x2")
+    np.testing.assert_array_equal(camshaft.Session(tmp_path / "new.engine").run({"x:0": X})["y:0"], -X)
 
 
 def test_unknown_operations_matter_only_where_they_are_needed():

@@ -107,14 +107,14 @@ std::map<std::string, int64_t> GraphSource::operator_counts() const {
   const GraphDef& graph = *environment_.graph;
   const std::scoped_lock lock(graph.mutex);
   std::map<std::string, int64_t> counts;
-  for_each_reached_node(graph, cut(std::nullopt, names_of(interface_.outputs)).plan,
+  for_each_reached_node(graph, cut({.outputs = names_of(interface_.outputs)}).plan,
                         [&](const NodeView& node) { ++counts[node.op()]; });
   return counts;
 }
 
 std::vector<std::string> GraphSource::unsupported_operators() const {
   const std::scoped_lock lock(environment_.graph->mutex);
-  return unknown_operations(*environment_.graph, cut(std::nullopt, names_of(interface_.outputs)).plan);
+  return unknown_operations(*environment_.graph, cut({.outputs = names_of(interface_.outputs)}).plan);
 }
 
 Port GraphSource::find_port(const std::vector<Port>& ports, const std::string& name) const {
@@ -126,13 +126,15 @@ Port GraphSource::find_port(const std::vector<Port>& ports, const std::string& n
        name, quote_names(names_of(ports)));
 }
 
-GraphSource::Cut GraphSource::cut(const std::optional<std::vector<std::string>>& feeds,
-                                  const std::vector<std::string>& outputs) const {
+GraphSource::Cut GraphSource::cut(const LoweringRequest& request) const {
   Cut cut;
   std::vector<std::string> fed, fetched;
-  for (const std::string& name : feeds.value_or(names_of(interface_.inputs))) {
+  for (const std::string& name : request.feeds.value_or(names_of(interface_.inputs))) {
     Port port = find_port(interface_.inputs, name);
-    if (std::exchange(port.info.has_default, false) && !feeds) continue;
+    // Ahead of any run, a frozen graph's defaults become constants unless they were given a shape.
+    const bool has_shape =
+        std::ranges::any_of(request.profiles, [&](const Profile& profile) { return profile.contains(name); });
+    if (std::exchange(port.info.has_default, false) && !request.feeds && interface_.is_open && !has_shape) continue;
     fed.push_back(TensorName::parse(port.tensor).text());
     cut.inputs.push_back(std::move(port.info));
   }
@@ -141,15 +143,19 @@ GraphSource::Cut GraphSource::cut(const std::optional<std::vector<std::string>>&
     fed.push_back(tensor);
     cut.constants.push_back(value);
   }
-  for (const std::string& name : outputs) fetched.push_back(find_port(interface_.outputs, name).tensor);
+  for (const std::string& name : request.outputs) fetched.push_back(find_port(interface_.outputs, name).tensor);
   cut.plan = prune_graph(*environment_.graph, fed, fetched, interface_.targets);
   return cut;
 }
 
-std::unique_ptr<Module> GraphSource::lower(const LoweringRequest& request) const {
+std::unique_ptr<Module> GraphSource::lower(const LoweringRequest& given) const {
+  LoweringRequest request = given;
+  for (Profile& profile : request.profiles) {
+    for (const auto& [name, range] : std::exchange(profile, {})) profile[canonical_name(name)] = range;
+  }
   const GraphDef& graph = *environment_.graph;
   const std::scoped_lock lock(graph.mutex);
-  Cut part = cut(request.feeds, request.outputs);
+  Cut part = cut(request);
   find_control_flow(graph, part.plan);
   while (true) {
     auto module = std::make_unique<Module>();

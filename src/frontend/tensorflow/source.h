@@ -53,7 +53,7 @@ class GraphSource : public ModelSource {
   };
 
   Port find_port(const std::vector<Port>& ports, const std::string& name) const;
-  Cut cut(const std::optional<std::vector<std::string>>& feeds, const std::vector<std::string>& outputs) const;
+  Cut cut(const LoweringRequest& request) const;
 
   Environment environment_;
   Interface interface_;
