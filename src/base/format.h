@@ -12,10 +12,10 @@ namespace camshaft {
 /// Out of line, so that fmt's machinery is compiled once.
 std::string format_arguments(fmt::string_view pattern, fmt::format_args arguments);
 
-template <class... Args>
-std::string format(fmt::format_string<Args...> pattern, Args&&... args) {
+/// An object, so that argument-dependent lookup cannot find std::format beside it.
+inline constexpr auto format = []<class... Args>(fmt::format_string<Args...> pattern, Args&&... args) {
   return format_arguments(pattern, fmt::make_format_args(args...));
-}
+};
 
 template <class... Args>
 [[noreturn]] void fail(Code code, fmt::format_string<Args...> pattern, Args&&... args) {

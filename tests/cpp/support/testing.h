@@ -13,6 +13,12 @@
 #include "camshaft/engine.h"
 #include "ir/graph.h"
 
+namespace camshaft {
+
+inline void PrintTo(const Options& options, std::ostream* out) { *out << to_string(options.device); }
+
+}  // namespace camshaft
+
 namespace camshaft::test {
 
 /// An input for `trace`. Axes with the same name share a size.
