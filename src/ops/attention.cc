@@ -124,7 +124,7 @@ Value attend(Value weights, const Attention& operands) {
 }
 
 Value rotary(Value x, Value cos, Value sin, bool interleaved) {
-  const Dim half = cos.dim(-1);
+  const Dim& half = cos.dim(-1);
   const Value turned = slice(x, -1, 0, 2 * half);
   Shape paired = turned.shape();
   paired.back() = half;

@@ -90,7 +90,7 @@ bool is_pointwise(Value x, const ResolvedWindow& window) {
 
 Value correlate(Value x, Value weights, const ResolvedWindow& window, int64_t groups) {
   const size_t axes = window.kernel.size();
-  const Dim maps = weights.dim(0);
+  const Dim& maps = weights.dim(0);
   const Shape shape = result_shape(x, window.output, maps);
   if (groups == 1 && is_pointwise(x, window)) return matmul(x, transpose(reshape(weights, {maps, x.dim(-1)}), {1, 0}));
   if (axes <= 2) {

@@ -140,7 +140,7 @@ Values fill_empty_rows(const Call& call) {
   const Value added = pad(unsqueeze(positions_of(is_empty), {1}), {0, 0}, {0, indices.dim(1) - 1});
   const Value all_indices = concat({indices, added}, 0);
   const Value all_values = concat({call.ranked(1, 1), broadcast_to(call.scalar(3), {added.dim(0)})}, 0);
-  const Dim count = all_indices.dim(0);
+  const Dim& count = all_indices.dim(0);
   const Value order = top_k(element_at(all_indices, 1, 0), count, 0, /*largest=*/false).indices;
   const Value destinations = slice(scatter_along(order, order, iota(module, count), 0), 0, 0, indices.dim(0));
   return {gather(all_indices, order, 0), gather(all_values, order, 0), is_empty, destinations};
