@@ -33,7 +33,7 @@ Values assertion(const Call& call) {
 }
 
 Value check_numerics(const Call& call) {
-  assert_that(~is_nan(call[0] - call[0]), call.text("message") + ": the tensor has NaN or infinite values");
+  assert_that(~is_nan(call[0] * 0.0), call.text("message") + ": the tensor has NaN or infinite values");
   return call[0];
 }
 
