@@ -7,6 +7,7 @@
 #include "base/convert.h"
 #include "base/format.h"
 #include "camshaft/engine.h"
+#include "dlpack_exchange.h"
 
 namespace camshaft::python {
 namespace {
@@ -78,6 +79,26 @@ std::pair<Device, nb::ndarray<nb::ro>> export_array(nb::handle value) {
   }
 }
 
+struct Strided {
+  Tensor tensor;
+  Sizes strides;
+};
+
+Strided read_strided(nb::handle value) {
+  if (const auto array = exchange_array(value)) {
+    const bool is_on_host = array->device.device_type == nb::device::cpu::value;
+    const Sizes shape(array->shape, array->shape + array->ndim);
+    return {Tensor::borrow(element_type(array->dtype), shape, static_cast<std::byte*>(array->data) + array->byte_offset,
+                           is_on_host ? Device::cpu() : Device::cuda(array->device.device_id), array),
+            Sizes(array->strides, array->strides + array->ndim)};
+  }
+  auto [device, exported] = export_array(value);
+  const auto array = std::make_shared<nb::ndarray<nb::ro>>(std::move(exported));
+  const Sizes shape(array->shape_ptr(), array->shape_ptr() + array->ndim());
+  return {Tensor::borrow(element_type(array->dtype()), shape, array->data(), device, array),
+          Sizes(array->stride_ptr(), array->stride_ptr() + array->ndim())};
+}
+
 bool is_dense(const Sizes& shape, const Sizes& strides) {
   const Sizes dense = dense_strides(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -142,14 +163,10 @@ bool has_dlpack(nb::handle value) { return nb::hasattr(value, "__dlpack__"); }
 
 Tensor from_dlpack(nb::handle value, bool writable) {
   if (nb::isinstance<DeviceArray>(value)) return nb::cast<DeviceArray&>(value).tensor;
-  auto [device, exported] = export_array(value);
-  const auto array = std::make_shared<nb::ndarray<nb::ro>>(std::move(exported));
-  const Sizes shape(array->shape_ptr(), array->shape_ptr() + array->ndim());
-  const Sizes strides(array->stride_ptr(), array->stride_ptr() + array->ndim());
-  Tensor tensor = Tensor::borrow(element_type(array->dtype()), shape, array->data(), device, array);
-  if (tensor.size() == 0 || is_dense(shape, strides)) return tensor;
-  if (writable) reject("expected a contiguous array to write into, got strides {}", to_string(strides));
-  return make_dense(tensor, strides);
+  const Strided array = read_strided(value);
+  if (array.tensor.size() == 0 || is_dense(array.tensor.shape(), array.strides)) return array.tensor;
+  if (writable) reject("expected a contiguous array to write into, got strides {}", to_string(array.strides));
+  return make_dense(array.tensor, array.strides);
 }
 
 }  // namespace camshaft::python

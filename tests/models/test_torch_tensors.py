@@ -55,3 +55,23 @@ def test_a_run_waits_for_the_stream_that_makes_its_input(session, images):
 def test_a_tensor_that_needs_gradients_is_refused(session, images):
     with pytest.raises(camshaft.Error, match="input 'image'.*detach"):
         session.run(images.requires_grad_())
+
+
+def test_a_view_into_a_larger_tensor_is_read(session, images):
+    view = torch.cat([images.flip(0), images])[len(images) :]
+    assert torch.from_dlpack(session.run(view)["digit"]).tolist() == DIGITS
+
+
+def test_a_bound_input_outlives_its_name(session, images):
+    binding = camshaft.IoBinding()
+    binding.bind_input("image", images.clone())
+    others = [torch.zeros_like(images) for _ in range(4)]
+    session.run_with_binding(binding)
+    assert torch.from_dlpack(binding.output("digit")).to(others[0].device).tolist() == DIGITS
+
+
+def test_tensors_that_dlpack_cannot_describe_are_refused(session, images):
+    with pytest.raises(camshaft.Error, match="input 'image'.*conjugate"):
+        session.run(images.to(torch.complex64).conj())
+    with pytest.raises(camshaft.Error, match="input 'image'.*layout"):
+        session.run(images.to_sparse())
