@@ -60,7 +60,7 @@ class CudaBackend final : public Backend {
         tuner_(options.tune, cache_) {}
 
   Support support(const Node& node) const override {
-    if (ops::is_composite(node, "attention")) return attention_support(target_, node);
+    if (ops::is_composite(node, "attention")) return attention_support(node);
     if (ops::is_composite(node, "recurrence")) return recurrence_support(target_, node);
     if (node.op == Op::kComposite) return {};
     return {.has_kernel = node.op == Op::kWindow || is_computed_in_float(node.inputs[0].dtype()),

@@ -23,6 +23,9 @@ struct LaunchShape {
   int resident_blocks = 0;
   /// Gives up cache for shared memory. Only kernels that agree on this can be resident together.
   bool maximizes_shared_memory = false;
+  /// Claims over half of a multiprocessor's shared memory. Blocks that start while the kernel before them still runs
+  /// otherwise pair up where there is room, which doubles the time of one wave that is bound by arithmetic.
+  bool is_alone = false;
 };
 
 /// Writes one argument of a launch.

@@ -15,13 +15,14 @@ constexpr int kPortableClusterBlocks = 8;
 }  // namespace
 
 std::shared_ptr<const Function> Library::add(std::string_view name, std::string source, const LaunchShape& shape) {
-  source += format("// {} bytes of shared memory, clusters of {}x{}x{}\n", shape.shared_bytes, shape.cluster[0],
+  const int shared_bytes = std::max(shape.shared_bytes, shape.is_alone ? target_.shared_bytes / 2 + 1024 : 0);
+  source += format("// {} bytes of shared memory, clusters of {}x{}x{}\n", shared_bytes, shape.cluster[0],
                    shape.cluster[1], shape.cluster[2]);
   std::weak_ptr<Function>& known = functions_[source_key(source, target_.architecture)];
   if (std::shared_ptr<Function> function = known.lock()) return function;
   auto function = std::make_shared<Function>(Function{.name = std::string(name),
                                                       .source = std::move(source),
-                                                      .shared_bytes = shape.shared_bytes,
+                                                      .shared_bytes = shared_bytes,
                                                       .cluster = shape.cluster,
                                                       .maximizes_shared_memory = shape.maximizes_shared_memory});
   known = function;

@@ -25,8 +25,10 @@ struct Tile {
   int columns;
   int depth;
   int stages;
+
+  int stage_bytes() const { return (rows + columns) * (depth + 4) * int{sizeof(float)}; }
 };
-constexpr std::array<Tile, 3> kTiles = {{{128, 128, 32, 2}, {64, 64, 32, 4}, {32, 64, 64, 3}}};
+constexpr std::array<Tile, 4> kTiles = {{{128, 128, 32, 2}, {64, 64, 32, 4}, {32, 64, 64, 3}, {32, 96, 64, 3}}};
 
 struct Problem {
   /// A convolution's groups count as a batch.
@@ -174,6 +176,7 @@ std::vector<Plan> plans_for(const Compilation& compilation, const Step& step) {
   const Problem problem = problem_of(step);
   std::vector<Plan> plans;
   for (const Tile& tile : kTiles) {
+    if (tile.stages * tile.stage_bytes() > compilation.target.shared_bytes) continue;
     for (const int per_multiprocessor : {1, 2})
       plans.push_back({tile, per_multiprocessor * compilation.target.multiprocessors});
   }
@@ -203,17 +206,20 @@ Call call_for(Compilation& compilation, const Step& step, const Plan& plan) {
   const std::string rows = source.size(problem.rows);
   const std::string columns = source.size(problem.columns);
 
+  // A block that has a multiprocessor to itself also has the registers to unroll its inner loop.
+  const bool is_alone = (plan.tiles(problem) * splits).hint() <= compilation.target.multiprocessors;
   const std::string body = format(
-      "product::run<{}, {},  {}, {}, {}, {}, {}, {}>(a, {}, {}, {}, {},\n"
+      "product::run<{}, {}, {}, {}, {}, {}, {}, {}, {}>(a, {}, {}, {}, {},\n"
       "[&](i64 batch, i64& row, i64& column) {{ {} += batch * {}; }});\n",
-      left, right, epilogue, tile.rows, tile.columns, tile.depth, tile.stages, index_type(problem.depth), rows, columns,
-      source.size(problem.depth), split_memory, is_conv ? "column" : "row", is_conv ? columns : rows);
-  const int stage_bytes = (tile.rows + tile.columns) * (tile.depth + 4) * int{sizeof(float)};
+      left, right, epilogue, tile.rows, tile.columns, tile.depth, tile.stages, is_alone ? 4 : 1,
+      index_type(problem.depth), rows, columns, source.size(problem.depth), split_memory, is_conv ? "column" : "row",
+      is_conv ? columns : rows);
   return source.finish("product", body,
                        {.grid = {plan.tiles(problem), splits, 1},
                         .threads = kThreads,
-                        .shared_bytes = std::max(tile.stages * stage_bytes, kPatchBytes),
-                        .resident_blocks = 2});
+                        .shared_bytes = std::max(tile.stages * tile.stage_bytes(), kPatchBytes),
+                        .resident_blocks = is_alone ? 1 : 2,
+                        .is_alone = is_alone});
 }
 
 }  // namespace

@@ -137,6 +137,10 @@ std::vector<Case> product_cases() {
   return {
       {"Dense", {f32("a", 1030)}, dense, rows},
       {"DenseInTf32", {f32("a", 1030)}, dense, rows, Precision::kTf32},
+      {"TilesOf96Columns",
+       {f32("a", 300)},
+       [](const Values& x) { return Values{relu(matmul(x[0], random_weights(x[0], {300, 1531}, 1)))}; },
+       {{{"a", 128}}, {{"a", 33}}, {{"a", 300}}}},
       {"LargeTiles", {f32(2200, 20), f32(20, 2100)}, [](const Values& x) { return Values{matmul(x[0], x[1])}; }},
       {"VendorProduct",
        {f32(16, "a", 256)},

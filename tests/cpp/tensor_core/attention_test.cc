@@ -79,6 +79,12 @@ TEST_F(FusedAttention, TakesTf32) {
   check_attention(40, 24, [](Attention&, Value) {});
 }
 
+TEST_F(FusedAttention, KeepsFloat32) {
+  precision = Precision::kFp32;
+  check_attention(64, 64, [](Attention& operands, Value noise) { operands.bias = noise; });
+  check_attention(22, 6, [](Attention& operands, Value) { operands.causal = Attention::Causal::kUpperLeft; });
+}
+
 TEST_F(FusedAttention, KeepsFloat32ForOneQuery) {
   precision = Precision::kFp32;
   const Model model = trace({f32(2, 3, 1, 256), f32(2, 3, "keys", 256)}, [](const Values& x) {

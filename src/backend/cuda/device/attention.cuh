@@ -1,4 +1,5 @@
-// Attention on the tensor cores, with a running softmax so that scores never reach memory.
+// Attention with a running softmax, so that scores never reach memory. It runs on the tensor cores or, in full float32,
+// as plain multiply-adds whose sums lie in the same lanes.
 //
 // A block takes 16 queries per query warp, and passes over the keys in rounds. With several key warps, each takes a
 // share of every round, which shortens the critical path of small problems.
@@ -6,7 +7,7 @@
 
 #include "attention_operands.cuh"
 
-/// Config also has kQueryWarps, kKeyWarps, kWarpKeys and kStages (1 or 2).
+/// Config also has kQueryWarps, kKeyWarps, kWarpKeys, kStages (1 or 2) and kUsesTensorCores.
 template <class Config>
 class TiledAttention {
  public:
@@ -119,7 +120,9 @@ class TiledAttention {
         if constexpr (kIsAligned && kIsSame<T, Stored>) {
           copy_async(target, view.at(i, column()), i < left ? 16 : 0);
         } else {
-          store_shared(target, narrow_chunk<T>(load_run<kChunk<T>, kDepth, kIsAligned>(view, i, column(), i < left)));
+          const auto run = load_run<kChunk<T>, kDepth, kIsAligned>(view, i, column(), i < left);
+          if constexpr (Config::kUsesTensorCores) store_shared(target, narrow_chunk<T>(run));
+          else store_shared(target, VectorWords<float, 4>{run}.words[0]);
         }
       }
     }
@@ -134,8 +137,55 @@ class TiledAttention {
     HeadView<Stored> view_;
   };
 
+  INLINE static const float* floats_at(u32 address) {
+    return reinterpret_cast<const float*>(shared_memory + (address - base()));
+  }
+
   INLINE void attend(int stage, int first_key, const Adjustment* adjustments) {
     float scores[kWarpKeys / 2] = {};
+    if constexpr (Config::kUsesTensorCores) multiply_keys(stage, scores);
+    else multiply_keys_in_full(stage, scores);
+    UNROLL for (int i = 0; i < kWarpKeys / 2; ++i) {
+      scores[i] = operands_.score(scores[i], adjustments[i], is_visible(i, first_key));
+    }
+    UNROLL for (int half = 0; half < 2; ++half) to_weights(scores, half);
+    if constexpr (!Config::kUsesTensorCores) add_values_in_full(stage, scores);
+    else if constexpr (kIsSame<T, float>) add_wide_values(stage, scores);
+    else add_values(stage, scores);
+  }
+
+  INLINE static void multiply_keys_in_full(int stage, float* scores) {
+    constexpr int kPitch = kKeyPitch / sizeof(float);
+    const float* queries = floats_at(base()) + (query_warp() * 16 + lane() / 4) * kPitch;
+    const float* keys = floats_at(keys_at(stage)) + key_warp() * kWarpKeys * kPitch;
+#pragma unroll 2
+    for (int k = 0; k < Config::kDepth; k += 4) {
+      UNROLL for (int i = 0; i < kWarpKeys / 2; ++i) {
+        const auto query = load_aligned<4>(queries + i / 2 % 2 * 8 * kPitch + k);
+        const auto key = load_aligned<4>(keys + key_of(i) * kPitch + k);
+        UNROLL for (int l = 0; l < 4; ++l) scores[i] = fmaf(query[l], key[l], scores[i]);
+      }
+    }
+  }
+
+  /// The four lanes that share two queries take turns to hand out their weights.
+  INLINE void add_values_in_full(int stage, const float* scores) {
+    constexpr int kPitch = kValuePitch / sizeof(float);
+    const float* values = floats_at(values_at(stage)) + key_warp() * kWarpKeys * kPitch + lane() % 4 * 2;
+#pragma unroll 1
+    for (int owner = 0; owner < 4; ++owner, values += 2 * kPitch) {
+      UNROLL for (int i = 0; i < kWarpKeys / 2; ++i) {
+        const float weight = __shfl_sync(~0u, scores[i], owner, 4);
+        UNROLL for (int column = 0; column < kColumns; column += 8) {
+          const auto pair = load_aligned<2>(values + (i / 4 * 8 + i % 2) * kPitch + column);
+          float* const sums = sums_ + column / 2 + i / 2 % 2 * 2;
+          UNROLL for (int l = 0; l < 2; ++l) sums[l] = fmaf(weight, pair[l], sums[l]);
+        }
+      }
+    }
+  }
+
+  INLINE static void multiply_keys(int stage, float* scores) {
     const u32 queries = base() + (query_warp() * 16 + lane() % 16) * kKeyPitch + lane() / 16 * 16;
     const u32 keys =
         keys_at(stage) + (key_warp() * kWarpKeys + lane() / 16 * 8 + lane() % 8) * kKeyPitch + lane() / 8 % 2 * 16;
@@ -146,15 +196,6 @@ class TiledAttention {
         warp_multiply<T>(scores + key / 2, a, b.x, b.y);
         warp_multiply<T>(scores + key / 2 + 4, a, b.z, b.w);
       }
-    }
-    UNROLL for (int i = 0; i < kWarpKeys / 2; ++i) {
-      scores[i] = operands_.score(scores[i], adjustments[i], is_visible(i, first_key));
-    }
-    UNROLL for (int half = 0; half < 2; ++half) to_weights(scores, half);
-    if constexpr (kIsSame<T, float>) {
-      add_wide_values(stage, scores);
-    } else {
-      add_values(stage, scores);
     }
   }
 

@@ -6,10 +6,8 @@
 namespace product {
 
 constexpr int kThreads = 256;
-/// Each warp sums a patch this large. Where a tile has fewer patches than warps, several share the depth.
+/// Each warp sums a patch this high. Where a tile has fewer patches than warps, several share the depth.
 constexpr int kPatchRows = 32;
-constexpr int kPatchColumns = 64;
-constexpr int kPatchPitch = kPatchColumns + 8;
 using Quad = Vector<float, 4>;
 
 /// Puts `*source`, or zero, in shared memory.
@@ -82,29 +80,33 @@ struct Loader {
 };
 
 /// Each lane sums every fourth row and every eighth column of the patch.
+template <int kPatchColumns>
 struct Sums {
-  float sums[8][8] = {};
+  static constexpr int kCount = kPatchColumns / 8;
+  static constexpr int kPatchPitch = kPatchColumns + 8;
+  float sums[8][kCount] = {};
 
-  /// Eight elements of the depth. Where the right operand has its pairs swapped, the factors of each multiply-add lie
-  /// in
+  // Shared memory serves 16-byte loads twice as fast when each four lanes in a row ask for only two addresses.
+  INLINE static u32 row() { return threadIdx.x / 2 % 2 + threadIdx.x / 16 % 2 * 2; }
+  INLINE static u32 column() { return threadIdx.x % 2 + threadIdx.x / 4 % 4 * 2; }
+
+  /// Four elements of the depth. Where the right operand has its pairs swapped, the factors of each multiply-add lie in
   /// different register banks.
   template <int kPitch, bool kIsSwapped>
   INLINE void add(const float* left, const float* right) {
-#pragma unroll 1
-    for (int k = 0; k < 8; k += 4) {
-      Quad y[8];
-      UNROLL for (int j = 0; j < 8; ++j) y[j] = load_aligned<4>(right + (threadIdx.x % 8 + 8 * j) * kPitch + k);
-      UNROLL for (int i = 0; i < 8; ++i) {
-        const Quad x = load_aligned<4>(left + (threadIdx.x % 32 / 8 + 4 * i) * kPitch + k);
-        UNROLL for (int l = 0; l < 4; ++l) {
-          UNROLL for (int j = 0; j < 8; ++j) sums[i][j] = fmaf(x[l], y[j][l ^ kIsSwapped], sums[i][j]);
-        }
+    Quad y[kCount];
+    UNROLL for (int j = 0; j < kCount; ++j) y[j] = load_aligned<4>(right + (column() + 8 * j) * kPitch);
+    UNROLL for (int i = 0; i < 8; ++i) {
+      const Quad x = load_aligned<4>(left + (row() + 4 * i) * kPitch);
+      UNROLL for (int l = 0; l < 4; ++l) {
+        UNROLL for (int j = 0; j < kCount; ++j) sums[i][j] = fmaf(x[l], y[j][l ^ kIsSwapped], sums[i][j]);
       }
     }
   }
   INLINE void spill(float* patch) const {
-    float* const corner = patch + threadIdx.x % 32 / 8 * kPatchPitch + threadIdx.x % 8;
-    UNROLL for (int i = 0; i < 64; ++i) corner[i / 8 * 4 * kPatchPitch + i % 8 * 8] = sums[i / 8][i % 8];
+    UNROLL for (int i = 0; i < 8; ++i) {
+      UNROLL for (int j = 0; j < kCount; ++j) patch[(row() + 4 * i) * kPatchPitch + column() + 8 * j] = sums[i][j];
+    }
   }
 };
 
@@ -129,24 +131,27 @@ INLINE bool gather_splits(Quad (&results)[kCount], float* partials, u32* arrival
   constexpr int kAtOnce = 16 / kCount;
   UNROLL for (int i = 0; i < kCount; ++i) results[i] = {};
   for (int first = 0; first < gridDim.y; first += kAtOnce) {
-    float4 parts[16] = {};
-    UNROLL for (int i = 0; i < 16; ++i) {
+    float4 parts[kAtOnce * kCount] = {};
+    UNROLL for (int i = 0; i < kAtOnce * kCount; ++i) {
       const int split = first + i / kCount;
       if (split < gridDim.y)
         parts[i] = __ldcg(reinterpret_cast<const float4*>(shares + split * kElements) + i % kCount * kThreads);
     }
-    UNROLL for (int i = 0; i < 16; ++i) add_to(results[i % kCount], {parts[i].x, parts[i].y, parts[i].z, parts[i].w});
+    UNROLL for (int i = 0; i < kAtOnce * kCount; ++i)
+        add_to(results[i % kCount], {parts[i].x, parts[i].y, parts[i].z, parts[i].w});
   }
   return true;
 }
 
 /// Block x computes one tile of one of the batch's products, over the y-th share of the depth. `locate` turns a batch,
 /// row and column into the epilogue's row and column.
-template <class Left, class Right, class Epilogue, int kRows, int kColumns, int kDepth, int kStages, class Index,
-          class Args, class Locate>
+template <class Left, class Right, class Epilogue, int kRows, int kColumns, int kDepth, int kStages, int kUnrolling,
+          class Index, class Args, class Locate>
 INLINE void run(const Args& a, i64 rows, i64 columns, Index depth, float* partials, u32* arrivals, Locate locate) {
   // Eight lines in a row then start in different banks.
   constexpr int kPitch = kDepth + 4;
+  constexpr int kPatchColumns = kColumns % 64 == 0 ? 64 : 48;
+  constexpr int kPatchPitch = Sums<kPatchColumns>::kPatchPitch;
   constexpr int kAcross = kColumns / kPatchColumns;
   constexpr int kPatches = kRows / kPatchRows * kAcross;
   constexpr int kSharers = kThreads / 32 / kPatches;
@@ -176,7 +181,10 @@ INLINE void run(const Args& a, i64 rows, i64 columns, Index depth, float* partia
   }
 
   const int warp = threadIdx.x / 32;
-  Sums sums;
+  constexpr int kWarpDepth = kDepth / kSharers;
+  const int left_start = warp % kPatches / kAcross * kPatchRows * kPitch + warp / kPatches * kWarpDepth;
+  const int right_start = warp % kAcross * kPatchColumns * kPitch + warp / kPatches * kWarpDepth;
+  Sums<kPatchColumns> sums;
   int stage = 0;
   for (Index k = begin; k < end; k += kDepth, stage = stage + 1 == kStages ? 0 : stage + 1) {
     await_copies<kStages - 2>();
@@ -187,10 +195,10 @@ INLINE void run(const Args& a, i64 rows, i64 columns, Index depth, float* partia
       right.fetch(a, right_tile(free), ahead, end);
     }
     commit_copies();
-#pragma unroll 1
-    for (int part = warp / kPatches * 8; part < kDepth; part += kSharers * 8) {
-      sums.add<kPitch, Right::kIsSwapped>(left_tile(stage) + warp % kPatches / kAcross * kPatchRows * kPitch + part,
-                                          right_tile(stage) + warp % kAcross * kPatchColumns * kPitch + part);
+#pragma unroll kUnrolling
+    for (int part = 0; part < kWarpDepth; part += 4) {
+      sums.template add<kPitch, Right::kIsSwapped>(left_tile(stage) + left_start + part,
+                                                   right_tile(stage) + right_start + part);
     }
   }
   __syncthreads();
@@ -198,11 +206,11 @@ INLINE void run(const Args& a, i64 rows, i64 columns, Index depth, float* partia
   __syncthreads();
 
   constexpr int kCount = kRows * kColumns / 4 / kThreads;
-  const u32 column = 4 * threadIdx.x % kColumns;
+  const auto column_of = [](int i) { return 4 * (i * kThreads + threadIdx.x) % kColumns; };
   const auto row_of = [](int i) { return 4 * (i * kThreads + threadIdx.x) / kColumns; };
   Quad results[kCount] = {};
   UNROLL for (int i = 0; i < kCount * kSharers; ++i) {
-    const u32 row = row_of(i % kCount);
+    const u32 row = row_of(i % kCount), column = column_of(i % kCount);
     const u32 patch = i / kCount * kPatches + row / kPatchRows * kAcross + column / kPatchColumns;
     add_to(results[i % kCount],
            load_aligned<4>(memory + (patch * kPatchRows + row % kPatchRows) * kPatchPitch + column % kPatchColumns));
@@ -211,12 +219,12 @@ INLINE void run(const Args& a, i64 rows, i64 columns, Index depth, float* partia
 
   // The loads of several epilogues are in flight together.
   constexpr int kParts = 4 / Epilogue::kWidth;
-  constexpr int kAtOnce = kCount * kParts < 4 ? kCount * kParts : 4;
+  constexpr int kAtOnce = kCount * kParts % 4 == 0 ? 4 : kCount % 3 == 0 ? 3 : 2;
   UNROLL for (int first = 0; first < kCount * kParts; first += kAtOnce) {
     Epilogue epilogues[kAtOnce];
     UNROLL for (int phase = 0; phase < 2 * kAtOnce; ++phase) {
       const int i = (first + phase % kAtOnce) / kParts, lane = (first + phase % kAtOnce) % kParts * Epilogue::kWidth;
-      i64 at_row = first_row + row_of(i), at_column = first_column + column + lane;
+      i64 at_row = first_row + row_of(i), at_column = first_column + column_of(i) + lane;
       if (at_row >= rows || at_column >= columns) continue;
       locate(batch, at_row, at_column);
       Epilogue& epilogue = epilogues[phase % kAtOnce];

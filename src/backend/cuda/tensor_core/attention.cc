@@ -25,6 +25,7 @@ struct Tiling {
   int key_warps;
   int warp_keys;
   int stages;
+  bool is_alone = false;
 };
 
 class AttentionWriter {
@@ -43,7 +44,7 @@ class AttentionWriter {
 
   /// Exactly one of them runs.
   std::vector<Call> calls() {
-    const Dim is_single = operand_ ? is_less(queries(), 2) : 1;
+    const Dim is_single = is_less(queries(), 2);
     const int64_t places = compilation_.target.multiprocessors;
     const auto fits = [](const Dim& count, int64_t limit) { return is_less(count, limit + 1); };
     // With blocks to spare, heads that share their keys also share a block, which reads those once.
@@ -56,13 +57,21 @@ class AttentionWriter {
     }
     offer(is_single, [&] { return single_query(1, together, together > 1 ? 3 : 4); });
 
-    if (!operand_) return std::move(calls_);
     const auto offer_tiling = [&](const Dim& condition, const Tiling& tiling) {
       if (shared_bytes(tiling) > compilation_.target.shared_bytes / 2) return;
       offer(condition, [&] { return tiled(tiling); });
     };
-    offer_tiling(fits(keys(), 128) * fits(heads() * ceil_div(queries(), 16), 2 * places), {1, 4, 32, 1});
-    offer_tiling(is_less(128, keys()) * fits(heads() * ceil_div(queries(), 32), 3 * places), {2, 4, 64, 1});
+    const auto blocks = [&](int block_queries) { return heads() * ceil_div(queries(), block_queries); };
+    if (operand_) {
+      const Dim is_short = fits(keys(), 128);
+      offer_tiling(is_short * fits(blocks(16), places), {1, 4, 32, 1, true});
+      offer_tiling(is_short * fits(blocks(16), 2 * places), {1, 4, 32, 1});
+      offer_tiling((1 - is_short) * fits(blocks(32), 3 * places), {2, 4, 64, 1});
+    } else {
+      offer_tiling(fits(blocks(16), places), {1, 4, 32, 1, true});
+      offer_tiling(fits(blocks(32), places), {2, 4, 32, 1, true});
+      offer_tiling(fits(blocks(32), 4 * places), {2, 4, 32, 1});
+    }
     if (std::max(depth(0), depth(2)) <= 128) offer_tiling(1, {4, 1, 64, 2});
     offer_tiling(1, {4, 1, 32, 2});
     offer(1, [&] { return tiled({2, 1, 16, 1}); });
@@ -155,7 +164,9 @@ static constexpr Causal kCausal = Causal({});
 
   int64_t shared_bytes(const Tiling& tiling) const {
     const auto padded = [&](int view) { return round_up<int64_t>(depth(view), 16); };
-    const auto pitch = [&](int view) { return padded(view) * static_cast<int64_t>(element_size(*operand_)) + 16; };
+    const auto pitch = [&](int view) {
+      return padded(view) * static_cast<int64_t>(element_size(operand_.value_or(DType::kF32))) + 16;
+    };
     const int64_t queries = tiling.query_warps * 16;
     const int64_t keys = tiling.stages * tiling.key_warps * tiling.warp_keys;
     const int64_t results = tiling.key_warps * queries * (padded(2) + 8);
@@ -163,14 +174,16 @@ static constexpr Causal kCausal = Causal({});
   }
 
   Call tiled(const Tiling& tiling) const {
-    return finish("TiledAttention", "attention",
-                  format("kQueryWarps = {}, kKeyWarps = {}, kWarpKeys = {}, kStages = {}", tiling.query_warps,
-                         tiling.key_warps, tiling.warp_keys, tiling.stages),
-                  8,
-                  {.grid = {heads() * ceil_div(queries(), tiling.query_warps * 16), 1, 1},
-                   .threads = tiling.query_warps * tiling.key_warps * 32,
-                   .shared_bytes = static_cast<int>(shared_bytes(tiling)),
-                   .maximizes_shared_memory = true});
+    return finish(
+        "TiledAttention", "attention",
+        format("kQueryWarps = {}, kKeyWarps = {}, kWarpKeys = {}, kStages = {}, kUsesTensorCores = {}",
+               tiling.query_warps, tiling.key_warps, tiling.warp_keys, tiling.stages, int{operand_.has_value()}),
+        8,
+        {.grid = {heads() * ceil_div(queries(), tiling.query_warps * 16), 1, 1},
+         .threads = tiling.query_warps * tiling.key_warps * 32,
+         .shared_bytes = static_cast<int>(shared_bytes(tiling)),
+         .maximizes_shared_memory = true,
+         .is_alone = tiling.is_alone});
   }
 
   Compilation& compilation_;
@@ -186,16 +199,14 @@ static constexpr Causal kCausal = Causal({});
 
 }  // namespace
 
-Support attention_support(const Target& target, const Node& node) {
+Support attention_support(const Node& node) {
   const ops::Attention attention = ops::Attention::of(node);
   const auto has_depth = [](Value x) {
     return x.dim(3).is_constant() && x.dim(3).value() > 0 && x.dim(3).value() <= kMostDepth;
   };
   const bool has_types = is_computed_in_float(attention.query.dtype()) &&
                          (!attention.bias || is_computed_in_float(attention.bias.dtype()));
-  // Without tensor cores, many queries are better served by whole products.
-  const bool is_fast = operand_type(target, node) || attention.query.dim(2).upper() <= 1;
-  if (!has_types || !is_fast || !has_depth(attention.query) || !has_depth(attention.value)) return {};
+  if (!has_types || !has_depth(attention.query) || !has_depth(attention.value)) return {};
   return {.has_kernel = true, .takes_epilogue = true, .unit_stride_inputs = 0b111, .narrow_inputs = 0b111};
 }
 

@@ -10,7 +10,7 @@ namespace camshaft::cuda {
 Selector select_products;
 
 /// For the composite "attention".
-Support attention_support(const Target& target, const Node& node);
+Support attention_support(const Node& node);
 Selector select_attention;
 
 }  // namespace camshaft::cuda
