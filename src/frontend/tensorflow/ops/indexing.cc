@@ -140,7 +140,8 @@ Value matrix_from_diagonal(const Call& call) {
 }
 
 Value diagonal_of(Value x, int64_t index) {
-  const Dim &rows = x.dim(-2), columns = x.dim(-1);
+  const Dim& rows = x.dim(-2);
+  const Dim& columns = x.dim(-1);
   const Dim first_row = std::max<int64_t>(-index, 0), first_column = std::max<int64_t>(index, 0);
   const Value cells = reshape(x, joined(sub_shape(x.shape(), 0, x.rank() - 2), {rows * columns}));
   return slice(cells, -1, first_row * columns + first_column, min(rows - first_row, columns - first_column),
