@@ -5,6 +5,7 @@
 
 #include "base/convert.h"
 #include "base/format.h"
+#include "base/naming_file.h"
 #include "camshaft/calibration.h"
 #include "camshaft/tf/saved_model.h"
 #include "npy.h"
@@ -52,11 +53,7 @@ std::optional<DType> expected_type(const Session& session, const std::string& na
 template <class Read>
 auto read_file(const std::string& path, Read read) {
   const std::shared_ptr<const Blob> file = Blob::map(path);
-  try {
-    return read(file->bytes());
-  } catch (const Error& error) {
-    fail(error.code(), "'{}': {}", path, error.what());
-  }
+  return naming_file(path, [&] { return read(file->bytes()); });
 }
 
 /// Splits NAME=FILE where NAME is an input, since either may hold an equals sign.

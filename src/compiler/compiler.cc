@@ -1,5 +1,6 @@
 #include "compiler/compiler.h"
 
+#include "base/naming_file.h"
 #include "compiler/program_builder.h"
 #include "ir/host_operation.h"
 #include "passes/constant_folding.h"
@@ -99,11 +100,7 @@ Engine open_engine(const std::shared_ptr<const Blob>& blob, const Options& optio
 
 Engine Engine::load(const std::filesystem::path& path, const Options& options) {
   const std::shared_ptr<const Blob> blob = Blob::map(path);
-  try {
-    return open_engine(blob, options);
-  } catch (const Error& error) {
-    fail(error.code(), "'{}': {}", path.string(), error.what());
-  }
+  return naming_file(path, [&] { return open_engine(blob, options); });
 }
 
 Engine Engine::deserialize(std::span<const std::byte> bytes, const Options& options) {

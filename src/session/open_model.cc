@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/naming_file.h"
 #include "camshaft/tf/saved_model.h"
 #include "frontend/onnx/onnx.h"
 #include "frontend/onnx/parser.h"
@@ -66,11 +67,7 @@ OpenedModel open_model(const std::filesystem::path& path) {
     return tf::open_saved_model(std::filesystem::absolute(path).parent_path());
   }
   const std::shared_ptr<const Blob> blob = Blob::map(path);
-  try {
-    return open_model(blob);
-  } catch (const Error& error) {
-    fail(error.code(), "'{}': {}", path.string(), error.what());
-  }
+  return naming_file(path, [&] { return open_model(blob); });
 }
 
 OpenedModel open_model(const std::shared_ptr<const Blob>& blob) {

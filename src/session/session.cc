@@ -2,21 +2,10 @@
 
 #include <algorithm>
 
+#include "base/naming_file.h"
 #include "session/session_state.h"
 
 namespace camshaft {
-namespace {
-
-template <class Action>
-auto naming_file(const std::filesystem::path& path, Action action) {
-  try {
-    return action();
-  } catch (const Error& error) {
-    fail(error.code(), "'{}': {}", path.string(), error.what());
-  }
-}
-
-}  // namespace
 
 Session::Session(const std::filesystem::path& path, const Options& options) {
   const OpenedModel model = open_model(path);
