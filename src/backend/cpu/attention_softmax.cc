@@ -15,10 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
 namespace {
 
-using Floats = hn::ScalableTag<float>;
-using F = hn::Vec<Floats>;
-constexpr Floats kF;
-constexpr int64_t kLanes = hn::MaxLanes(kF);
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
 /// Never -infinity, so that a hidden key's weight is 0 even while all are hidden. A NaN that it skips still reaches

@@ -15,13 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
 namespace {
 
-using Floats = hn::ScalableTag<float>;
-using Integers = hn::ScalableTag<int32_t>;
-using F = hn::Vec<Floats>;
-using I = hn::Vec<Integers>;
-constexpr Floats kF;
-constexpr Integers kI;
-constexpr int64_t kLanes = hn::MaxLanes(kF);
 constexpr int kVectors = 4;
 constexpr int64_t kWidth = kVectors * kLanes;
 /// In words. Hardware prefetching alone leaves a core well short of the memory's bandwidth.

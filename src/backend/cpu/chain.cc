@@ -15,12 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
 namespace {
 
-using Floats = hn::ScalableTag<float>;
-using F = hn::Vec<Floats>;
-constexpr Floats kF;
-constexpr hn::ScalableTag<int32_t> kI;
-constexpr int64_t kLanes = hn::MaxLanes(kF);
-
 HWY_INLINE F follow(Link link, F value, F operand) {
   // clang-format off
   switch (link) {

@@ -19,7 +19,6 @@ namespace {
 // Their sums and a row of seven weights fit 16 registers.
 constexpr int kPixels = 7;
 constexpr int kAnyTaps = 0;
-constexpr hn::ScalableTag<int32_t> kIndices;
 
 enum class Groups : uint8_t { kNone, kShareVector, kFillVector };
 
@@ -27,10 +26,10 @@ enum class Groups : uint8_t { kNone, kShareVector, kFillVector };
 /// whether cell `x` + i lies in the image.
 template <int kTaps, int kStride, bool kIsInside, class Load>
 HWY_INLINE void add_taps(const ConvAxis& axis, int64_t x, uint32_t inside, Rows<const float> pixels,
-                         Rows<const float> weights, Load load, Floats (&sums)[kPixels]) {
+                         Rows<const float> weights, Load load, F (&sums)[kPixels]) {
   if constexpr (kTaps == kAnyTaps) {
     for (int64_t tap = 0; tap < axis.taps; ++tap) {
-      const Floats weight = hn::LoadU(kFloats, weights.data + tap * weights.stride);
+      const F weight = hn::LoadU(kF, weights.data + tap * weights.stride);
       CAMSHAFT_UNROLL for (int i = 0; i < kPixels; ++i) {
         const int64_t position = x + tap * axis.dilation + i * axis.stride;
         if (!kIsInside && !axis.contains(position)) continue;
@@ -38,14 +37,14 @@ HWY_INLINE void add_taps(const ConvAxis& axis, int64_t x, uint32_t inside, Rows<
       }
     }
   } else {
-    Floats taps[kTaps];
+    F taps[kTaps];
     CAMSHAFT_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
-      taps[tap] = hn::LoadU(kFloats, weights.data + tap * weights.stride);
+      taps[tap] = hn::LoadU(kF, weights.data + tap * weights.stride);
     }
     const float* pixel = pixels.data + x * pixels.stride;
     CAMSHAFT_UNROLL for (int cell = 0; cell < (kPixels - 1) * kStride + kTaps; ++cell, advance(pixel, pixels.stride)) {
       if (!kIsInside && (inside >> cell & 1) == 0) continue;
-      const Floats value = in_register(load(pixel));
+      const F value = in_register(load(pixel));
       CAMSHAFT_UNROLL for (int i = 0; i < kPixels; ++i) {
         const int tap = cell - i * kStride;
         if (tap >= 0 && tap < kTaps) sums[i] = hn::MulAdd(value, taps[tap], sums[i]);
@@ -71,24 +70,24 @@ template <int kTaps, int kStride, Groups kGroups, bool kIsInside>
 HWY_INLINE void convolve_pixels(const Line& line, int64_t x, const VectorWriter& writer, int64_t pixel, int64_t count) {
   const auto cells_before = [&](int64_t end) { return (1U << std::clamp<int64_t>(end - x, 0, 31)) - 1; };
   const uint32_t inside = cells_before(line.x.input) & ~cells_before(0);
-  const auto group_starts = hn::And(hn::Iota(kIndices, 0), hn::Set(kIndices, -line.group_size));
+  const auto group_starts = hn::And(hn::Iota(kI, 0), hn::Set(kI, -line.group_size));
   const int64_t pixel_stride = line.input.pixels.stride;
   const int64_t row_stride = line.x.input * pixel_stride;
   for (int64_t next = 0; next < line.channels; next += kLanes) {
     // The last vector overlaps the one before it instead of being short.
     const int64_t channel = std::min(next, line.channels - kLanes);
-    const Floats bias = writer.bias(channel, kLanes);
-    Floats sums[kPixels];
-    CAMSHAFT_UNROLL for (Floats& sum : sums) sum = bias;
+    const F bias = writer.bias(channel, kLanes);
+    F sums[kPixels];
+    CAMSHAFT_UNROLL for (F& sum : sums) sum = bias;
     Rows<const float> weights{line.weights.data + channel, line.weights.stride};
     for (int64_t y = line.first_y; y < line.end_y; y += line.dilation) {
       const float* row = line.input.pixels.data + (y & line.input.row_mask) * row_stride + channel;
       for (int32_t member = 0; member < (kGroups == Groups::kNone ? 1 : line.group_size); ++member) {
         // Each lane gets this member of its own group.
-        const auto members = hn::IndicesFromVec(kFloats, hn::Add(group_starts, hn::Set(kIndices, member)));
+        const auto members = hn::IndicesFromVec(kF, hn::Add(group_starts, hn::Set(kI, member)));
         const auto load = [&](const float* pixel) HWY_ATTR {
-          if constexpr (kGroups == Groups::kFillVector) return hn::Set(kFloats, pixel[member]);
-          const Floats values = hn::LoadU(kFloats, pixel);
+          if constexpr (kGroups == Groups::kFillVector) return hn::Set(kF, pixel[member]);
+          const F values = hn::LoadU(kF, pixel);
           return kGroups == Groups::kNone ? values : hn::TableLookupLanes(values, members);
         };
         add_taps<kTaps, kStride, kIsInside>(line.x, x, inside, {row, pixel_stride}, weights, load, sums);
@@ -153,13 +152,13 @@ void convolve(const Images& images, const DepthwiseInput& input, const Patch& pa
 
 HWY_FLATTEN void add_rows(Rows<float> matrix, int64_t rows, int64_t columns, float* totals) {
   for_each_vector(columns, [&](int64_t column, int64_t count) HWY_ATTR {
-    Floats even = load_first(kFloats, totals + column, count);
-    Floats odd = rows % 2 == 1 ? load_first(kFloats, matrix.data + column, count) : hn::Zero(kFloats);
+    F even = load_first(kF, totals + column, count);
+    F odd = rows % 2 == 1 ? load_first(kF, matrix.data + column, count) : hn::Zero(kF);
     for (int64_t row = rows % 2; row < rows; row += 2) {
-      even = hn::Add(even, load_first(kFloats, matrix.data + row * matrix.stride + column, count));
-      odd = hn::Add(odd, load_first(kFloats, matrix.data + (row + 1) * matrix.stride + column, count));
+      even = hn::Add(even, load_first(kF, matrix.data + row * matrix.stride + column, count));
+      odd = hn::Add(odd, load_first(kF, matrix.data + (row + 1) * matrix.stride + column, count));
     }
-    store_first(hn::Add(even, odd), kFloats, totals + column, count);
+    store_first(hn::Add(even, odd), kF, totals + column, count);
   });
 }
 

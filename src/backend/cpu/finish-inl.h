@@ -11,21 +11,13 @@
 #include "backend/cpu/destination.h"
 #include "backend/cpu/vector_math-inl.h"
 
-// Arrays of vectors stay in registers only if every loop over them is unrolled.
-#define CAMSHAFT_UNROLL _Pragma("GCC unroll 32")
-
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
-
-inline constexpr hn::ScalableTag<float> kFloats;
-inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
-inline constexpr int kVectorRegisters = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 32 : 16;
-using Floats = hn::Vec<hn::ScalableTag<float>>;
 
 HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 /// For a vector that is used several times, which GCC would otherwise load again for each use.
-HWY_INLINE Floats in_register(Floats values) {
+HWY_INLINE F in_register(F values) {
 #if HWY_ARCH_X86
   asm("" : "+v"(values.raw));
 #endif
@@ -53,7 +45,7 @@ HWY_INLINE void update_each(Rows<float> matrix, int64_t rows, int64_t columns, U
   for (int64_t row = 0; row < rows; ++row) {
     float* data = matrix.data + row * matrix.stride;
     for_each_vector(columns, [&](int64_t column, int64_t count) HWY_ATTR {
-      store_first(update(load_first(kFloats, data + column, count), row, column, count), kFloats, data + column, count);
+      store_first(update(load_first(kF, data + column, count), row, column, count), kF, data + column, count);
     });
   }
 }
@@ -64,14 +56,14 @@ HWY_INLINE void activate_each(Rows<float> matrix, int64_t rows, int64_t columns,
   // One long row has just one short vector.
   if (matrix.stride == columns) columns *= std::exchange(rows, 1);
   update_each(matrix, rows, columns,
-              [=](Floats x, int64_t, int64_t, int64_t) HWY_ATTR { return activate(kFloats, x, activation); });
+              [=](F x, int64_t, int64_t, int64_t) HWY_ATTR { return activate(kF, x, activation); });
 }
 
 template <bool kMultiplies>
 HWY_INLINE void combine_each(Rows<float> matrix, int64_t rows, int64_t columns, Rows<const float> other) {
   if (!other) return;
-  update_each(matrix, rows, columns, [=](Floats x, int64_t row, int64_t column, int64_t count) HWY_ATTR {
-    const Floats y = load_first(kFloats, other.data + row * other.stride + column, count);
+  update_each(matrix, rows, columns, [=](F x, int64_t row, int64_t column, int64_t count) HWY_ATTR {
+    const F y = load_first(kF, other.data + row * other.stride + column, count);
     return kMultiplies ? hn::Mul(x, y) : hn::Add(x, y);
   });
 }
@@ -133,20 +125,20 @@ class VectorWriter {
         residual_(finishing.residual),
         bias_(finishing.bias.data),
         clamps_(finishing.clamps),
-        low_(hn::Set(kFloats, finishing.rest.activation.low)),
-        high_(hn::Set(kFloats, finishing.rest.activation.high)) {}
+        low_(hn::Set(kF, finishing.rest.activation.low)),
+        high_(hn::Set(kF, finishing.rest.activation.high)) {}
 
-  HWY_INLINE Floats bias(int64_t column, int64_t count) const {
-    return bias_ != nullptr ? load_first(kFloats, bias_ + column, count) : hn::Zero(kFloats);
+  HWY_INLINE F bias(int64_t column, int64_t count) const {
+    return bias_ != nullptr ? load_first(kF, bias_ + column, count) : hn::Zero(kF);
   }
 
   /// Writes the first `rows` of `sums`, which include the bias, from `row` on.
   template <int kRows>
-  HWY_INLINE void write(Floats (&sums)[kRows], int64_t rows, int64_t row, int64_t column, int64_t count) const {
+  HWY_INLINE void write(F (&sums)[kRows], int64_t rows, int64_t row, int64_t column, int64_t count) const {
     if (residual_) {
       const float* residual = residual_.data + row * residual_.stride + column;
       CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
-        if (i < rows) sums[i] = hn::Add(sums[i], load_first(kFloats, residual, count));
+        if (i < rows) sums[i] = hn::Add(sums[i], load_first(kF, residual, count));
         advance(residual, residual_.stride);
       }
     }
@@ -155,7 +147,7 @@ class VectorWriter {
     }
     float* output = output_.data + row * output_.stride + column;
     CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
-      if (i < rows) store_first(sums[i], kFloats, output, count);
+      if (i < rows) store_first(sums[i], kF, output, count);
       advance(output, output_.stride);
     }
   }
@@ -165,8 +157,8 @@ class VectorWriter {
   Rows<const float> residual_;
   const float* bias_;
   bool clamps_;
-  Floats low_;
-  Floats high_;
+  F low_;
+  F high_;
 };
 
 /// Sums of `kRows` by `kVectors` vectors, of which the last in each row has only `tail` lanes in memory.
@@ -175,13 +167,13 @@ struct RegisterTile {
   // An implicit constructor would not be compiled for this instruction set.
   HWY_INLINE RegisterTile() {}
 
-  Floats sums[kRows][kVectors];
+  F sums[kRows][kVectors];
 
   /// With `source` or, if there is none, with zeros.
   HWY_INLINE void start(Rows<const float> source, int64_t tail) {
     if (source) return read<false>(source, tail);
     CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
-      CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::Zero(kFloats);
+      CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::Zero(kF);
     }
   }
 
@@ -189,15 +181,15 @@ struct RegisterTile {
   HWY_INLINE void read(Rows<const float> source, int64_t tail) {
     CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i, advance(source.data, source.stride)) {
       CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) {
-        const Floats value = load_first(kFloats, source.data + j * kLanes, j + 1 < kVectors ? kLanes : tail);
+        const F value = load_first(kF, source.data + j * kLanes, j + 1 < kVectors ? kLanes : tail);
         sums[i][j] = kAdds ? hn::Add(sums[i][j], value) : value;
       }
     }
   }
 
   HWY_INLINE void clamp(const Activation& bounds) {
-    const Floats low = hn::Set(kFloats, bounds.low);
-    const Floats high = hn::Set(kFloats, bounds.high);
+    const F low = hn::Set(kF, bounds.low);
+    const F high = hn::Set(kF, bounds.high);
     CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
       CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) sums[i][j] = at_most(at_least(sums[i][j], low), high);
     }
@@ -206,7 +198,7 @@ struct RegisterTile {
   HWY_INLINE void write(Rows<float> target, int64_t tail) const {
     CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i, advance(target.data, target.stride)) {
       CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) {
-        store_first(sums[i][j], kFloats, target.data + j * kLanes, j + 1 < kVectors ? kLanes : tail);
+        store_first(sums[i][j], kF, target.data + j * kLanes, j + 1 < kVectors ? kLanes : tail);
       }
     }
   }

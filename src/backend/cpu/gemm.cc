@@ -42,15 +42,15 @@ struct Pass {
 };
 
 template <GemmFormat kFormat>
-HWY_INLINE Floats load_right(const float* row, int vector) {
+HWY_INLINE F load_right(const float* row, int vector) {
   if constexpr (kFormat == kHalfWeights) {
-    return hn::PromoteTo(kFloats, hn::LoadU(kHalves, reinterpret_cast<const hwy::float16_t*>(row) + vector * kLanes));
+    return hn::PromoteTo(kF, hn::LoadU(kHalves, reinterpret_cast<const hwy::float16_t*>(row) + vector * kLanes));
   }
-  return hn::LoadU(kFloats, row + vector * kLanes);
+  return hn::LoadU(kF, row + vector * kLanes);
 }
 
 template <GemmFormat kFormat>
-HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+HWY_INLINE F multiply_add(F a, F b, F sum) {
 #if HWY_TARGET == HWY_AVX3
   if constexpr (kFormat == kBf16) {
     // The intrinsic would need a target of its own for all the code around it.
@@ -62,7 +62,7 @@ HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
 }
 
 template <GemmFormat kFormat, int kRows, int kVectors>
-HWY_INLINE void accumulate(Pass& pass, int64_t first_row, Floats (&sums)[kRows][kVectors]) {
+HWY_INLINE void accumulate(Pass& pass, int64_t first_row, F (&sums)[kRows][kVectors]) {
   const PanelProduct& product = pass.product;
   const LeftRows& left = product.left;
   const float* right = product.right.data;
@@ -77,7 +77,7 @@ HWY_INLINE void accumulate(Pass& pass, int64_t first_row, Floats (&sums)[kRows][
       CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i, advance(start, left.stride)) rows[i] = start;
     }
     for (int64_t k = 0; k < product.depth; ++k) {
-      Floats columns[kVectors];
+      F columns[kVectors];
       CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) columns[j] = load_right<kFormat>(right, j);
       right += product.right.stride;
       if constexpr (kVectors > 1) {
@@ -85,7 +85,7 @@ HWY_INLINE void accumulate(Pass& pass, int64_t first_row, Floats (&sums)[kRows][
         upcoming += pass.upcoming_step;
       }
       CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
-        const Floats factor = hn::Set(kFloats, rows[i][k]);
+        const F factor = hn::Set(kF, rows[i][k]);
         CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) {
           sums[i][j] = multiply_add<kFormat>(factor, columns[j], sums[i][j]);
         }

@@ -16,11 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
 namespace {
 
-using Integers = hn::ScalableTag<int32_t>;
 using Shorts = hn::ScalableTag<int16_t>;
-using I = hn::Vec<Integers>;
-constexpr Integers kI;
-constexpr int64_t kLanes = hn::MaxLanes(kI);
 constexpr int64_t kCacheLine = 64;
 
 /// Two products of 16-bit numbers to a lane. The byte instruction of processors before VNNI would saturate.

@@ -12,22 +12,22 @@
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
 
-inline constexpr hn::Rebind<hwy::float16_t, hn::ScalableTag<float>> kHalves;
+inline constexpr hn::Rebind<hwy::float16_t, Floats> kHalves;
 
 /// Turns four rows of `kLanes` elements into `kLanes` rows of four.
 HWY_INLINE void transpose_strip(const float* source, int64_t source_stride, float* target, int64_t target_stride) {
-  const hn::Repartition<double, decltype(kFloats)> pairs;
-  Floats rows[4];
-  CAMSHAFT_UNROLL for (int i = 0; i < 4; ++i) rows[i] = hn::LoadU(kFloats, source + i * source_stride);
-  const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(kFloats, rows[0], rows[1]));
-  const auto low23 = hn::BitCast(pairs, hn::InterleaveLower(kFloats, rows[2], rows[3]));
-  const auto high01 = hn::BitCast(pairs, hn::InterleaveUpper(kFloats, rows[0], rows[1]));
-  const auto high23 = hn::BitCast(pairs, hn::InterleaveUpper(kFloats, rows[2], rows[3]));
+  const hn::Repartition<double, decltype(kF)> pairs;
+  F rows[4];
+  CAMSHAFT_UNROLL for (int i = 0; i < 4; ++i) rows[i] = hn::LoadU(kF, source + i * source_stride);
+  const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(kF, rows[0], rows[1]));
+  const auto low23 = hn::BitCast(pairs, hn::InterleaveLower(kF, rows[2], rows[3]));
+  const auto high01 = hn::BitCast(pairs, hn::InterleaveUpper(kF, rows[0], rows[1]));
+  const auto high23 = hn::BitCast(pairs, hn::InterleaveUpper(kF, rows[2], rows[3]));
   HWY_ALIGN float quads[4][kLanes];
-  hn::Store(hn::BitCast(kFloats, hn::InterleaveLower(pairs, low01, low23)), kFloats, quads[0]);
-  hn::Store(hn::BitCast(kFloats, hn::InterleaveUpper(pairs, low01, low23)), kFloats, quads[1]);
-  hn::Store(hn::BitCast(kFloats, hn::InterleaveLower(pairs, high01, high23)), kFloats, quads[2]);
-  hn::Store(hn::BitCast(kFloats, hn::InterleaveUpper(pairs, high01, high23)), kFloats, quads[3]);
+  hn::Store(hn::BitCast(kF, hn::InterleaveLower(pairs, low01, low23)), kF, quads[0]);
+  hn::Store(hn::BitCast(kF, hn::InterleaveUpper(pairs, low01, low23)), kF, quads[1]);
+  hn::Store(hn::BitCast(kF, hn::InterleaveLower(pairs, high01, high23)), kF, quads[2]);
+  hn::Store(hn::BitCast(kF, hn::InterleaveUpper(pairs, high01, high23)), kF, quads[3]);
   CAMSHAFT_UNROLL for (int k = 0; k < kLanes; ++k) {
     std::memcpy(target + k * target_stride, quads[k % 4] + k / 4 * 4, 4 * sizeof(float));
   }
@@ -38,9 +38,8 @@ inline void pack_panel(const RightMatrix& source, int64_t depth, int64_t columns
   if (source.column_stride == 1) {
     for (int64_t k = 0; k < depth; ++k) {
       for (int64_t n = 0; n < columns; n += kLanes) {
-        const Floats values =
-            load_first(kFloats, source.data + k * source.depth_stride + n, std::min(columns - n, kLanes));
-        hn::StoreU(values, kFloats, panel + k * width + n);
+        const F values = load_first(kF, source.data + k * source.depth_stride + n, std::min(columns - n, kLanes));
+        hn::StoreU(values, kF, panel + k * width + n);
       }
     }
     return;
@@ -49,7 +48,7 @@ inline void pack_panel(const RightMatrix& source, int64_t depth, int64_t columns
     const int64_t end = std::min(first + kLanes, depth);
     const bool has_strips = source.depth_stride == 1 && end - first == kLanes;
     if (columns < width) {
-      for (int64_t k = first; k < end; ++k) hn::StoreU(hn::Zero(kFloats), kFloats, panel + (k + 1) * width - kLanes);
+      for (int64_t k = first; k < end; ++k) hn::StoreU(hn::Zero(kF), kF, panel + (k + 1) * width - kLanes);
     }
     int64_t n = 0;
     for (; has_strips && n + 4 <= columns; n += 4) {
@@ -66,31 +65,31 @@ inline void pack_panel(const RightMatrix& source, int64_t depth, int64_t columns
 }
 
 #if HWY_TARGET == HWY_AVX3
-inline constexpr hn::Rebind<uint16_t, hn::ScalableTag<float>> kShorts;
+inline constexpr hn::Rebind<uint16_t, Floats> kShorts;
 
 /// The nearest bfloat16 values. Only if has_bf16_dot_product().
-HWY_INLINE hn::Vec<decltype(kShorts)> round_to_bf16(Floats values) {
+HWY_INLINE hn::Vec<decltype(kShorts)> round_to_bf16(F values) {
   hn::Vec<decltype(kShorts)> rounded;
   asm("vcvtneps2bf16 %1, %0" : "=v"(rounded.raw) : "v"(values.raw));
   return rounded;
 }
 
 /// The lower half of each lane comes from `even`.
-HWY_INLINE Floats pair_as_bf16(Floats even, Floats odd) {
+HWY_INLINE F pair_as_bf16(F even, F odd) {
   const hn::ScalableTag<uint32_t> words;
   const auto upper = hn::ShiftLeft<16>(hn::PromoteTo(words, round_to_bf16(odd)));
-  return hn::BitCast(kFloats, hn::Or(hn::PromoteTo(words, round_to_bf16(even)), upper));
+  return hn::BitCast(kF, hn::Or(hn::PromoteTo(words, round_to_bf16(even)), upper));
 }
 #endif
 
 /// Stores `values` as elements `index` and following of a row in the left operand's format.
 template <GemmFormat kFormat>
-HWY_INLINE void store_left(Floats values, float* row, int64_t index) {
+HWY_INLINE void store_left(F values, float* row, int64_t index) {
 #if HWY_TARGET == HWY_AVX3
   if (kFormat == GemmFormat::kBf16)
     return hn::StoreU(round_to_bf16(values), kShorts, reinterpret_cast<uint16_t*>(row) + index);
 #endif
-  hn::StoreU(values, kFloats, row + index);
+  hn::StoreU(values, kF, row + index);
 }
 
 /// Packs a few rows at a time as float32, and narrows those.
@@ -105,7 +104,7 @@ void pack_narrow_panel(const RightMatrix& source, int64_t depth, int64_t columns
     float* target = panel + first * width / 2;
     if constexpr (kFormat == GemmFormat::kHalfWeights) {
       for (int64_t i = 0; i < count * width; i += kLanes) {
-        hn::StoreU(hn::DemoteTo(kHalves, hn::Load(kFloats, rows + i)), kHalves,
+        hn::StoreU(hn::DemoteTo(kHalves, hn::Load(kF, rows + i)), kHalves,
                    reinterpret_cast<hwy::float16_t*>(target) + i);
       }
     }
@@ -113,8 +112,7 @@ void pack_narrow_panel(const RightMatrix& source, int64_t depth, int64_t columns
     for (int64_t k = 0; kFormat == GemmFormat::kBf16 && k < count; k += 2) {
       for (int64_t n = 0; n < width; n += kLanes) {
         const float* even = rows + k * width + n;
-        hn::StoreU(pair_as_bf16(hn::Load(kFloats, even), hn::Load(kFloats, even + width)), kFloats,
-                   target + k / 2 * width + n);
+        hn::StoreU(pair_as_bf16(hn::Load(kF, even), hn::Load(kF, even + width)), kF, target + k / 2 * width + n);
       }
     }
 #endif
@@ -125,15 +123,15 @@ template <GemmFormat kFormat>
 HWY_FLATTEN void prepare_rows(Rows<const float> source, int64_t rows, int64_t depth, const Destination& destination) {
   const Destination to = destination;
   const bool clamps = to.activation.kind == Activation::Kind::kClamp;
-  const Floats low = hn::Set(kFloats, to.activation.low);
-  const Floats high = hn::Set(kFloats, to.activation.high);
+  const F low = hn::Set(kF, to.activation.low);
+  const F high = hn::Set(kF, to.activation.high);
   for (int64_t row = 0; row < rows; ++row) {
     const float* input = source.data + row * source.stride;
     float* output = to.output.data + row * to.output.stride;
     for_each_vector(depth, [&](int64_t k, int64_t count) HWY_ATTR {
-      Floats x = load_first(kFloats, input + k, count);
-      if (to.scale) x = hn::Mul(x, load_first(kFloats, to.scale.data + k, count));
-      if (to.bias) x = hn::Add(x, load_first(kFloats, to.bias.data + k, count));
+      F x = load_first(kF, input + k, count);
+      if (to.scale) x = hn::Mul(x, load_first(kF, to.scale.data + k, count));
+      if (to.bias) x = hn::Add(x, load_first(kF, to.bias.data + k, count));
       if (clamps) x = at_most(at_least(x, low), high);
       store_left<kFormat>(x, output, k);
     });

@@ -16,10 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
 namespace {
 
-using Floats = hn::ScalableTag<float>;
-using F = hn::Vec<Floats>;
-constexpr Floats kF;
-constexpr int64_t kLanes = hn::MaxLanes(kF);
 /// Six rows of these take three quarters of the registers.
 constexpr int kMaxVectors = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
 

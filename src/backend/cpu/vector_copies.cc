@@ -15,11 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
 namespace {
 
-using Floats = hn::ScalableTag<float>;
-using F = hn::Vec<Floats>;
-constexpr Floats kF;
-constexpr int64_t kLanes = hn::MaxLanes(kF);
-
 /// Each 128-bit part comes from `stride` floats further on.
 template <class D>
 HWY_INLINE hn::Vec<D> load_quads(D d, const float* x, int64_t stride) {

@@ -16,11 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
 namespace {
 
-using Floats = hn::ScalableTag<float>;
-using F = hn::Vec<Floats>;
-constexpr Floats kF;
-constexpr int64_t kLanes = hn::MaxLanes(kF);
-
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 struct Total : Sum {

@@ -13,11 +13,10 @@
 
 #include "backend/cpu/epilogue.h"
 #include "backend/cpu/normal_table.h"
+#include "backend/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 /// The first `count` lanes, and zeros. It touches no memory beyond them. `count` may exceed the vector's length.
 template <class D>

@@ -20,14 +20,7 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
 namespace {
 
-using Floats = hn::ScalableTag<float>;
-using Integers = hn::ScalableTag<int32_t>;
 using Doubles = hn::ScalableTag<double>;
-using F = hn::Vec<Floats>;
-using I = hn::Vec<Integers>;
-constexpr Floats kF;
-constexpr Integers kI;
-constexpr int64_t kLanes = hn::MaxLanes(kF);
 
 /// Walks one row of an operand. A repeated element is spread over a buffer, on which the walk then marks time, so that
 /// one loop serves every mix of dense and repeated operands.

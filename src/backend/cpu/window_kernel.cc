@@ -20,11 +20,6 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
 namespace {
 
-using Floats = hn::ScalableTag<float>;
-using F = hn::Vec<Floats>;
-constexpr Floats kF;
-constexpr int64_t kLanes = hn::MaxLanes(kF);
-
 template <Fn kFn, int kVectors>
 HWY_INLINE void fold_channels(const float* x, const Taps& rows, const Taps& columns, size_t lanes, float* result) {
   F totals[kVectors];

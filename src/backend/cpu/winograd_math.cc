@@ -24,14 +24,14 @@ constexpr int kSide = kWinogradInputs;
 constexpr int kTileGroup = kVectorRegisters / 8;
 
 /// x + factor * y.
-HWY_INLINE Floats plus(Floats x, float factor, Floats y) { return hn::MulAdd(hn::Set(kFloats, factor), y, x); }
-HWY_INLINE Floats minus(Floats x, float factor, Floats y) { return hn::NegMulAdd(hn::Set(kFloats, factor), y, x); }
+HWY_INLINE F plus(F x, float factor, F y) { return hn::MulAdd(hn::Set(kF, factor), y, x); }
+HWY_INLINE F minus(F x, float factor, F y) { return hn::NegMulAdd(hn::Set(kF, factor), y, x); }
 
-HWY_INLINE void transform_input_line(Floats (&d)[kSide]) {
-  const Floats near_even = minus(d[4], 2, d[2]);
-  const Floats near_odd = minus(d[3], 2, d[1]);
-  const Floats far_even = minus(d[4], 0.5F, d[2]);
-  const Floats far_odd = minus(d[3], 0.5F, d[1]);
+HWY_INLINE void transform_input_line(F (&d)[kSide]) {
+  const F near_even = minus(d[4], 2, d[2]);
+  const F near_odd = minus(d[3], 2, d[1]);
+  const F far_even = minus(d[4], 0.5F, d[2]);
+  const F far_odd = minus(d[3], 0.5F, d[1]);
   d[0] = minus(hn::Add(d[0], d[4]), 2.5F, d[2]);
   d[5] = minus(hn::Add(d[1], d[5]), 2.5F, d[3]);
   d[1] = plus(near_even, kNear, near_odd);
@@ -42,44 +42,43 @@ HWY_INLINE void transform_input_line(Floats (&d)[kSide]) {
 
 /// The polynomial with coefficients g0, g1, g2 at one point.
 template <int kPoint>
-HWY_INLINE Floats evaluate(Floats g0, Floats g1, Floats g2) {
+HWY_INLINE F evaluate(F g0, F g1, F g2) {
   if constexpr (kPoint == 0) return g0;
   if constexpr (kPoint == kSide - 1) return g2;
   // At the far points it is halved, so that the same two constants serve.
-  const Floats even = kPoint <= 2 ? plus(g0, 0.5F, g2) : plus(g2, 0.5F, g0);
+  const F even = kPoint <= 2 ? plus(g0, 0.5F, g2) : plus(g2, 0.5F, g0);
   return kPoint % 2 == 1 ? plus(even, kNear, g1) : minus(even, kNear, g1);
 }
 
 /// This also divides by Lagrange's denominators: -3/2 at the near points and, after the halving, 3 at the far ones.
-HWY_INLINE void transform_output_line(const Floats (&m)[kSide], Floats (&y)[kWinogradOutputs]) {
+HWY_INLINE void transform_output_line(const F (&m)[kSide], F (&y)[kWinogradOutputs]) {
   constexpr float kNearScale = -2.0F / 3;
   constexpr float kFarScale = 1.0F / 3;
-  const Floats near_even = hn::Add(m[1], m[2]);
-  const Floats near_odd = hn::Sub(m[1], m[2]);
-  const Floats far_even = hn::Add(m[3], m[4]);
-  const Floats far_odd = hn::Sub(m[3], m[4]);
+  const F near_even = hn::Add(m[1], m[2]);
+  const F near_odd = hn::Sub(m[1], m[2]);
+  const F far_even = hn::Add(m[3], m[4]);
+  const F far_odd = hn::Sub(m[3], m[4]);
   y[0] = plus(plus(m[0], kNearScale, near_even), kFarScale, far_even);
-  y[1] = plus(hn::Mul(near_odd, hn::Set(kFloats, kNearScale * kNear)), kFarScale * kFar, far_odd);
-  y[2] = plus(hn::Mul(near_even, hn::Set(kFloats, kNearScale / 2)), kFarScale * 2, far_even);
+  y[1] = plus(hn::Mul(near_odd, hn::Set(kF, kNearScale * kNear)), kFarScale * kFar, far_odd);
+  y[2] = plus(hn::Mul(near_even, hn::Set(kF, kNearScale / 2)), kFarScale * 2, far_even);
   y[3] = plus(plus(m[5], kNearScale * kNear / 2, near_odd), kFarScale * kFar * 2, far_odd);
 }
 
 HWY_INLINE void transform_input_vector(const WinogradPixels& pixels, int64_t channel, int64_t count, float* target,
                                        int64_t point_stride) {
-  Floats half[kSide][kSide];
+  F half[kSide][kSide];
   for (int row = 0; row < kSide; ++row) {
-    Floats line[kSide];
+    F line[kSide];
     CAMSHAFT_UNROLL for (int j = 0; j < kSide; ++j) line[j] =
-        in_register(load_first(kFloats, pixels[row * kSide + j] + channel, count));
+        in_register(load_first(kF, pixels[row * kSide + j] + channel, count));
     transform_input_line(line);
     CAMSHAFT_UNROLL for (int j = 0; j < kSide; ++j) half[j][row] = line[j];
   }
   for (int j = 0; j < kSide; ++j) {
-    Floats line[kSide];
+    F line[kSide];
     CAMSHAFT_UNROLL for (int i = 0; i < kSide; ++i) line[i] = in_register(half[j][i]);
     transform_input_line(line);
-    CAMSHAFT_UNROLL for (int i = 0; i < kSide; ++i)
-        hn::StoreU(line[i], kFloats, target + (i * kSide + j) * point_stride);
+    CAMSHAFT_UNROLL for (int i = 0; i < kSide; ++i) hn::StoreU(line[i], kF, target + (i * kSide + j) * point_stride);
   }
 }
 
@@ -99,19 +98,18 @@ void transform_output(const Spectra& tile, int64_t channels, int64_t height, int
   const int64_t point_stride = tile.point_stride;
   const float* source = tile.data;
   for (int64_t channel = 0; channel < channels; channel += kLanes, source += tile.vector_stride) {
-    Floats half[kWinogradOutputs][kSide];
-    Floats outputs[kWinogradOutputs];
+    F half[kWinogradOutputs][kSide];
+    F outputs[kWinogradOutputs];
     for (int j = 0; j < kSide; ++j) {
-      Floats line[kSide];
-      CAMSHAFT_UNROLL for (int i = 0; i < kSide; ++i) line[i] =
-          hn::LoadU(kFloats, source + (i * kSide + j) * point_stride);
+      F line[kSide];
+      CAMSHAFT_UNROLL for (int i = 0; i < kSide; ++i) line[i] = hn::LoadU(kF, source + (i * kSide + j) * point_stride);
       transform_output_line(line, outputs);
       CAMSHAFT_UNROLL for (int row = 0; row < kWinogradOutputs; ++row) half[row][j] = outputs[row];
     }
-    const Floats bias = writer.bias(channel, channels - channel);
+    const F bias = writer.bias(channel, channels - channel);
     for (int64_t row = 0; row < height; ++row) {
       transform_output_line(half[row], outputs);
-      CAMSHAFT_UNROLL for (Floats& output : outputs) output = hn::Add(output, bias);
+      CAMSHAFT_UNROLL for (F& output : outputs) output = hn::Add(output, bias);
       writer.write(outputs, width, row * image_width, channel, channels - channel);
     }
   }
@@ -122,10 +120,10 @@ void transform_output(const Spectra& tile, int64_t channels, int64_t height, int
 /// Calls `use(j, values)` on row `kRow` of the spectrum of the nine vectors that lie `stride` apart.
 template <int kRow, class Use>
 HWY_INLINE void transform_filter_row(const float* taps, int64_t stride, Use use) {
-  Floats g[3];
+  F g[3];
   CAMSHAFT_UNROLL for (int j = 0; j < 3; ++j) {
-    g[j] = evaluate<kRow>(hn::LoadU(kFloats, taps + j * stride), hn::LoadU(kFloats, taps + (3 + j) * stride),
-                          hn::LoadU(kFloats, taps + (6 + j) * stride));
+    g[j] = evaluate<kRow>(hn::LoadU(kF, taps + j * stride), hn::LoadU(kF, taps + (3 + j) * stride),
+                          hn::LoadU(kF, taps + (6 + j) * stride));
   }
   use(0, evaluate<0>(g[0], g[1], g[2]));
   use(5, evaluate<5>(g[0], g[1], g[2]));
@@ -138,8 +136,8 @@ HWY_INLINE void transform_filter_row(const float* taps, int64_t stride, Use use)
 template <int kRow = 0>
 void transform_filters(const float* source, int64_t tap_size, float* target) {
   for (int64_t i = 0; i < tap_size; i += kLanes) {
-    transform_filter_row<kRow>(source + i, tap_size, [&](int j, Floats values) HWY_ATTR {
-      hn::StoreU(values, kFloats, target + (kRow * kSide + j) * tap_size + i);
+    transform_filter_row<kRow>(source + i, tap_size, [&](int j, F values) HWY_ATTR {
+      hn::StoreU(values, kF, target + (kRow * kSide + j) * tap_size + i);
     });
   }
   if constexpr (kRow + 1 < kSide) transform_filters<kRow + 1>(source, tap_size, target);
@@ -148,7 +146,7 @@ void transform_filters(const float* source, int64_t tap_size, float* target) {
 void interleave_filters(const float* source, int64_t tap_size, float* target) {
   for (int64_t i = 0; i < tap_size; i += kLanes) {
     for (int64_t tap = 0; tap < 9; ++tap, target += kLanes) {
-      hn::StoreU(hn::LoadU(kFloats, source + tap * tap_size + i), kFloats, target);
+      hn::StoreU(hn::LoadU(kF, source + tap * tap_size + i), kF, target);
     }
   }
 }
@@ -173,9 +171,9 @@ void multiply_tile_group(const Spectra& input, int64_t depth, const float* panel
       prefetch_to_l2(next.address);
       prefetch_to_l2(next.address + next.step / 2);
       next.address += next.step;
-      transform_filter_row<kRow>(taps, kLanes, [&](int j, Floats values) HWY_ATTR {
+      transform_filter_row<kRow>(taps, kLanes, [&](int j, F values) HWY_ATTR {
         CAMSHAFT_UNROLL for (int t = 0; t < kTileGroup; ++t) {
-          const Floats factor = hn::Set(kFloats, factors[t * kTileStride + j * kLanes]);
+          const F factor = hn::Set(kF, factors[t * kTileStride + j * kLanes]);
           tile.sums[t][j] = hn::MulAdd(factor, values, tile.sums[t][j]);
         }
       });
@@ -188,7 +186,7 @@ void multiply_tile_group(const Spectra& input, int64_t depth, const float* panel
 
 void multiply_untransformed(const Spectra& input, int64_t tiles, int64_t depth, const float* panel,
                             const float* upcoming, float* sums) {
-  Prefetcher next{reinterpret_cast<const char*>(upcoming), 9 * int64_t{sizeof(Floats)} * kTileGroup / (kSide * tiles)};
+  Prefetcher next{reinterpret_cast<const char*>(upcoming), 9 * int64_t{sizeof(F)} * kTileGroup / (kSide * tiles)};
   for (int64_t tile = 0; tile < tiles; tile += kTileGroup) {
     multiply_tile_group(input.from_tile(tile), depth, panel, next, sums + tile * kWinogradPoints * kLanes);
   }
