@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(camshaft VERSION 0.1.0 LANGUAGES CXX)
 
 option(CAMSHAFT_TESTS "Build the C++ tests" OFF)
+option(CAMSHAFT_COMMAND "Build the camshaft command" ON)
 option(CAMSHAFT_PYTHON "Build the Python extension" OFF)
 option(CAMSHAFT_CUDA "Build the CUDA back end if a CUDA toolkit is found" ON)
 

@@ -5,6 +5,7 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache libcli11-dev libfmt-dev libhwy-de
 TEST_PACKAGES := ca-certificates libgmock-dev libgtest-dev python3-dev python3-venv
 LINT_PACKAGES := clang-format-19 clang-tidy-19 git
 FUZZ_PACKAGES := clang-19 libclang-rt-19-dev
+NEON_PACKAGES := g++-aarch64-linux-gnu googletest qemu-user
 
 VENV := $(CURDIR)/.venv
 PYTHON := $(VENV)/bin/python
@@ -17,7 +18,7 @@ CXX_FILES = $(shell git ls-files '*.h' '*.cc' '*.c' '*.cuh' '*.cu')
 compile = cmake --preset $(1) -DPython_EXECUTABLE=$(PYTHON) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = CAMSHAFT_BUILD=$(CURDIR)/$(1) PYTHONPATH=$(CURDIR)/$(1)/python $(PYTHON) -m pytest -q
 
-.PHONY: demo build test test-models lint format test-asan test-tsan fuzz clean packages
+.PHONY: demo build test test-models lint format test-asan test-tsan test-neon fuzz clean packages
 .NOTPARALLEL:
 
 demo:
@@ -76,6 +77,12 @@ test-asan: $(VENV)/installed
 test-tsan: $(VENV)/installed
 	$(call compile,tsan)
 	ctest --preset tsan
+
+test-neon:
+	scripts/install-packages $(BUILD_PACKAGES) $(NEON_PACKAGES)
+	cmake --preset neon
+	cmake --build --preset neon --parallel $(JOBS)
+	ctest --preset neon
 
 fuzz: build
 	scripts/install-packages $(FUZZ_PACKAGES)

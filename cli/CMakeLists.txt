@@ -1,3 +1,7 @@
+if(NOT CAMSHAFT_COMMAND)
+  return()
+endif()
+
 find_package(ZLIB REQUIRED)
 find_library(MINIZIP_LIBRARY NAMES libminizip.a minizip REQUIRED)
 

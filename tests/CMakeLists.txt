@@ -2,11 +2,17 @@ if(NOT CAMSHAFT_TESTS)
   return()
 endif()
 
-add_subdirectory(fuzz)
+if(CAMSHAFT_COMMAND)
+  add_subdirectory(fuzz)
+endif()
 
-find_package(GTest REQUIRED)
 # Tests spend their time in the library, so optimizing them would only slow the build.
 add_compile_options(-O0)
+if(CMAKE_CROSSCOMPILING)
+  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
+else()
+  find_package(GTest REQUIRED)
+endif()
 
 camshaft_sources(support_sources tests/cpp/support)
 add_library(test_support OBJECT ${support_sources})
