@@ -4,6 +4,8 @@
 #include "base/convert.h"
 #include "compiler/compiler.h"
 #include "inputs.h"
+#include "passes/rewrite.h"
+#include "reference/evaluator.h"
 #include "session/session_state.h"
 #include "terminal.h"
 
@@ -52,7 +54,8 @@ Difference compare_floats(const std::vector<double>& got, const std::vector<doub
 }
 
 Difference compare_tensors(const Tensor& got, const Tensor& expected) {
-  if (got.dtype() != expected.dtype() || got.shape() != expected.shape()) {
+  const bool is_unrounded = is_float(got.dtype()) && expected.dtype() == DType::kF64;
+  if ((got.dtype() != expected.dtype() && !is_unrounded) || got.shape() != expected.shape()) {
     return {.fault = format("expected {}, got {}", describe_type(expected), describe_type(got))};
   }
   if (is_float(got.dtype()) || is_complex(got.dtype())) return compare_floats(components(got), components(expected));
@@ -87,7 +90,8 @@ std::vector<Datum> reference_results(Module& module, const NamedData& inputs) {
     const auto given = inputs.find(input.info.name);
     ordered.push_back(given != inputs.end() ? given->second : input.default_value ? input.default_value : Datum());
   }
-  return run_reference(module, ordered);
+  inline_composites(module);
+  return reference::evaluate(module, ordered, reference::Rounding::kDeferred);
 }
 
 /// Makes the module's outputs those values that leave one of the user's nodes, in order, and describes the nodes.

@@ -1,11 +1,7 @@
 #include "interrupt.h"
 
-#include <unistd.h>
-
 #include <array>
 #include <csignal>
-#include <cstdio>
-#include <utility>
 
 #include "base/file.h"
 #include "base/format.h"
@@ -13,9 +9,6 @@
 namespace camshaft::cli {
 namespace {
 
-constexpr const char* kEraseLine = "\r\x1b[K";
-
-bool is_progress_shown = false;
 volatile std::sig_atomic_t deferred_signal = 0;
 
 /// While it lives, the signal is only noted. It is raised again at the end.
@@ -39,17 +32,8 @@ class SignalDeferral {
 
 }  // namespace
 
-void show_progress(const Progress& progress) {
+void stop_if_interrupted() {
   if (deferred_signal != 0) fail(Code::kCancelled, "interrupted");
-  static const bool is_terminal = isatty(STDERR_FILENO) != 0;
-  if (!is_terminal) return;
-  const std::string amount = progress.total > 0 ? format(" {}%", 100 * progress.done / progress.total) : "";
-  std::fputs(format("{}{}...{}", kEraseLine, progress.stage, amount).c_str(), stderr);
-  is_progress_shown = true;
-}
-
-void clear_progress() {
-  if (std::exchange(is_progress_shown, false)) std::fputs(kEraseLine, stderr);
 }
 
 void write_interruptibly(const std::function<void()>& write) {

@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 
 #include "base/option_names.h"
+#include "base/progress.h"
 #include "camshaft/plugin.h"
 #include "commands.h"
 #include "inputs.h"
@@ -58,7 +59,7 @@ class CommandLine {
       return app_.exit(error) == 0 ? 0 : kWrongUsage;
     }
     for (const std::string& plugin : arguments_.plugins) load_plugin(plugin);
-    const ProgressScope progress(show_progress);
+    const ProgressScope progress(stop_if_interrupted);
     command_(arguments_);
     flush_output();
     return 0;

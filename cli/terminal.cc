@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "interrupt.h"
+#include "base/progress.h"
 #include "utf8.h"
 
 namespace camshaft::cli {

@@ -50,7 +50,7 @@ std::string class_name(nb::handle object);
 /// A reference that any thread may copy and drop without the GIL. It points to the PyObject.
 std::shared_ptr<PyObject> keep_alive(nb::handle object);
 
-/// Lets other Python threads run during long work, which Ctrl-C can then interrupt.
+/// Lets other Python threads run during long work, which shows its progress and stops on Ctrl-C.
 class WithoutGil {
  public:
   WithoutGil();

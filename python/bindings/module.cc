@@ -28,7 +28,7 @@ void translate_exception(const std::exception_ptr& exception, void* error_type) 
   }
 }
 
-void raise_pending_signal(const Progress&) {
+void raise_pending_signal() {
   const nb::gil_scoped_acquire gil;
   if (gil && PyErr_CheckSignals() < 0) throw nb::python_error();
 }

@@ -1,8 +1,7 @@
 // The plain meaning of every primitive: the oracle for tests and checks. Arithmetic is done in float64 or in 64-bit
-// integers, and each node's result is rounded to its type.
+// integers.
 #pragma once
 
-#include <functional>
 #include <span>
 #include <vector>
 
@@ -14,10 +13,17 @@ namespace camshaft::reference {
 /// share its elements with an input.
 Tensor evaluate(const Node& node, std::span<const Tensor> inputs, std::span<const int64_t> symbols);
 
-using Observer = std::function<void(const Node& node, std::span<const Datum> results)>;
+enum class Rounding : uint8_t {
+  /// Each node's result is rounded to its type.
+  kEachNode,
+  /// Values of float32, float16 and bfloat16 that depend on the inputs' elements are carried, and given back, as
+  /// float64. Arithmetic on sizes and constants alone still rounds, since it picks shapes and indices.
+  kDeferred,
+};
 
 /// Runs a module that holds no composites (see inline_composites) on host values.
-std::vector<Datum> evaluate(const Module& module, std::span<const Datum> inputs, const Observer& observe = nullptr);
+std::vector<Datum> evaluate(const Module& module, std::span<const Datum> inputs,
+                            Rounding rounding = Rounding::kEachNode);
 
 /// The value that a reduction of nothing gives.
 Tensor identity_of(Fn fn, DType dtype);

@@ -142,7 +142,7 @@ void Execution::run_loop(const Task& task) {
   std::vector<std::vector<Tensor>> collected(node.types.size() - state_count);
   for (int64_t iteration = 0; iteration < limit && goes_on(); ++iteration) {
     check_cancellation();
-    report_progress({"running a loop", static_cast<size_t>(iteration)});
+    report_progress({});
     carried[0] = Tensor::scalar(iteration);
     for (size_t i = 0; i < parameters.size(); ++i) set(parameters[i], std::move(carried[i]));
     carried = run_region(task.regions[0]);

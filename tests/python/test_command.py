@@ -160,6 +160,38 @@ def test_check_names_the_first_node_that_departs(command, tmp_path, device):
     assert "node 'cancel' (Sub)" in command(*words, "--tolerance", 0.01, status=1)
 
 
+@pytest.mark.parametrize(
+    ("body", "node"),
+    [
+        ("a = Add(x, large) b = Sub(a, large) y = Neg(b)", "node 'b' (Sub)"),
+        (
+            """a = Add(x, large)
+            b = Loop(two, "", a) <body = step (int64 i, bool go, float[3, 8] s) => (bool again, float[3, 8] next) {
+                again = Identity(go)
+                next = Neg(s)
+            }>
+            y = Sub(b, large)""",
+            "node 'c' (Sub)",
+        ),
+    ],
+    ids=["straight", "loop"],
+)
+def test_check_sees_what_float32_loses_between_nodes(command, tmp_path, device, body, node):
+    text = f"g (float[3, 8] x) => (float[3, 8] y) {{ {body} }}"
+    (tmp_path / "lossy.onnx").write_bytes(parse(text, names="abc", large=np.float32(1e6), two=np.int64(2)))
+    assert node in command("check", "lossy.onnx", "--input", "x.npy", "--device", device, status=1)
+
+
+def test_check_rounds_arithmetic_on_sizes_as_the_model_does(command, tmp_path, device):
+    # 10 times 0.7 is 7 in float32, and just under it in float64.
+    text = """g (float[n] x) => (float[?] y) {
+        n = Shape(x) real = Cast<to = 1>(n) part = Mul(real, share) end = Cast<to = 7>(part) y = Slice(x, start, end)
+    }"""
+    (tmp_path / "part.onnx").write_bytes(parse(text, share=np.float32(0.7), start=np.zeros(1, np.int64)))
+    np.save(tmp_path / "ten.npy", np.ones(10, np.float32))
+    assert "matches" in command("check", "part.onnx", "--input", "ten.npy", "--device", device)
+
+
 def test_check_names_the_node_where_nan_appears(command, tmp_path, device):
     model = parse("g (float[3, 8] x) => (float[3, 8] y) { a = Neg(x) b = Log(a) y = Exp(b) }", names="abc")
     (tmp_path / "nan.onnx").write_bytes(model)

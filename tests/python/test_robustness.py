@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import resource
+import select
 import signal
 import subprocess
 import sys
@@ -21,9 +22,10 @@ from small_models import counting_loop, parse, two_layers, untyped
 import camshaft
 
 X = np.linspace(-1, 1, 24, dtype=np.float32).reshape(3, 8)
+ERASE_LINE = b"\r\x1b[K"
 
 
-def start_python(script, *arguments):
+def start_python(script, *arguments, stderr=None):
     """Runs `script` in a process of its own, which it may limit or measure."""
     preamble = "import os, resource, sys, camshaft, numpy as np\nfrom small_models import *\n"
     paths = [str(Path(__file__).parent), str(Path(camshaft.__file__).parents[1])]
@@ -31,6 +33,7 @@ def start_python(script, *arguments):
         [sys.executable, "-c", preamble + textwrap.dedent(script), *map(str, arguments)],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
         stdout=subprocess.PIPE,
+        stderr=stderr,
         text=True,
     )
 
@@ -69,7 +72,17 @@ def test_a_build_that_runs_out_of_room_leaves_the_old_file_whole(command, tmp_pa
         limit = functools.partial(limit_file_size, on_excess)
         command("build", "model.onnx", "-o", "model.engine", preexec_fn=limit, status=status)
         assert (tmp_path / "model.engine").read_text() == "old"
-        assert status != 1 or sorted(path.name for path in tmp_path.iterdir()) == ["model.engine", "model.onnx"]
+        assert sorted(path.name for path in tmp_path.iterdir()) == ["model.engine", "model.onnx"]
+
+
+def test_a_replaced_file_stays_private_and_a_pipe_is_not_replaced(tmp_path):
+    session = camshaft.Session(two_layers())
+    (tmp_path / "model.engine").touch(0o600)
+    session.save(tmp_path / "model.engine")
+    assert (tmp_path / "model.engine").stat().st_mode & 0o777 == 0o600
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(camshaft.Error, match="expected a file, got a pipe"):
+        session.save(tmp_path / "pipe")
 
 
 def endless_build():
@@ -79,18 +92,37 @@ def endless_build():
     return parse(text, p0=np.eye(1024, dtype=np.float32))
 
 
+def endless_calibration():
+    """Each of its many layers is tried alone, in a build of its own."""
+    layers = " ".join(f"p{i + 1} = MatMul(p{i}, w)" for i in range(500))
+    rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((32, 32)))[0]
+    return parse(f"g (float[n, 32] p0) => (float[n, 32] p500) {{ {layers} }}", w=rotation.astype(np.float32))
+
+
+def read_until(terminal, text):
+    shown = b""
+    while text not in shown:
+        assert select.select([terminal], [], [], 200)[0], shown
+        shown += os.read(terminal, 4096)
+
+
 @pytest.mark.parametrize(
-    ("model", "work"),
+    ("model", "work", "stage"),
     [
-        (endless_build, "camshaft.Session(path)"),
-        (counting_loop, "camshaft.Session(path).run(dict(count=2**62, x=[0.0]))"),
+        (endless_build, "camshaft.Session(path)", b"computing constants..."),
+        (
+            endless_calibration,
+            "camshaft.Session(path, calibration=dict(p0=np.eye(32, dtype='f')[:4]), tolerance=1e-4)",
+            b"measuring layers... ",
+        ),
+        (counting_loop, "camshaft.Session(path).run(dict(count=2**62, x=[0.0]))", None),
     ],
-    ids=["build", "loop"],
+    ids=["build", "calibration", "loop"],
 )
-def test_ctrl_c_stops_long_work(tmp_path, model, work):
+def test_long_work_shows_progress_and_stops_on_ctrl_c(tmp_path, model, work, stage):
     (tmp_path / "model.onnx").write_bytes(model())
-    process = start_python(
-        f"""
+    terminal, its_screen = os.openpty()
+    script = f"""
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)
         path = sys.argv[1]
@@ -98,14 +130,22 @@ def test_ctrl_c_stops_long_work(tmp_path, model, work):
             print("started", flush=True)
             {work}
         except KeyboardInterrupt:
+            print("back at the prompt", file=sys.stderr)
             print("interrupted", camshaft.Session(relu()).run([[-1, 2]])["y"])
-        """,
-        tmp_path / "model.onnx",
-    )
-    assert process.stdout.readline() == "started\n"
-    time.sleep(0.5)
-    process.send_signal(signal.SIGINT)
-    assert finish(process) == "interrupted [[0. 2.]]\n"
+        """
+    with contextlib.ExitStack() as cleanup:
+        process = start_python(script, tmp_path / "model.onnx", stderr=its_screen)
+        cleanup.callback(process.kill)
+        cleanup.callback(os.close, terminal)
+        os.close(its_screen)
+        assert process.stdout.readline() == "started\n"
+        if stage:
+            read_until(terminal, stage)
+        else:
+            time.sleep(0.5)
+        process.send_signal(signal.SIGINT)
+        read_until(terminal, (ERASE_LINE if stage else b"") + b"back at the prompt")
+        assert finish(process) == "interrupted [[0. 2.]]\n"
 
 
 @pytest.mark.resources
@@ -145,6 +185,20 @@ def test_a_failed_allocation_leaves_the_session_usable():
                 print(error.code)
         """
     assert finish(start_python(script)).split() == ["8.0", "ResourceExhausted"] * 2 + ["8.0"]
+
+
+def test_a_run_too_large_for_the_device_leaves_the_session_usable(device):
+    # The matrix of 2 ** 20 rows takes 4 TB. It is working memory in one model and the output of the other.
+    for last in ("twice = MatMul(square, square) y = MatMul(twice, x)", "y = Neg(square)"):
+        text = f"g (float[n, 1] x) => (float[n, ?] y) {{ t = Transpose(x) square = MatMul(x, t) {last} }}"
+        session = camshaft.Session(parse(text), device)
+        small = np.ones((3, 1), np.float32)
+        expected = session.run(small)["y"]
+        for _ in range(2):
+            with pytest.raises(camshaft.Error) as refusal:
+                session.run(np.ones((2**20, 1), np.float32))
+            assert refusal.value.code == camshaft.Code.ResourceExhausted
+            np.testing.assert_array_equal(session.run(small)["y"], expected)
 
 
 def test_a_session_survives_fork():

@@ -8,6 +8,7 @@
 #include "backend/cpu/matmul.h"
 #include "backend/cpu/queue.h"
 #include "base/convert.h"
+#include "base/progress.h"
 
 namespace camshaft {
 namespace cpu {
@@ -89,6 +90,7 @@ class CpuBackend final : public Backend {
   Kernels compile(const CompileContext& context) override {
     Compilation compilation(context, weights_, pool_->size(), may_use_bf16_);
     for (std::span<const Step> steps = context.schedule.steps; !steps.empty();) {
+      report_progress({"packing weights", context.schedule.steps.size() - steps.size(), context.schedule.steps.size()});
       steps = steps.subspan(add_first_steps(steps, compilation));
     }
     return compilation.take_kernels();

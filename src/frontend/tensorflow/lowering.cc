@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/progress.h"
 #include "frontend/tensorflow/call.h"
 #include "frontend/tensorflow/while_loop.h"
 #include "ops/control_flow.h"
@@ -172,6 +173,7 @@ void PlanLowering::lower_step(int step) {
     fail(Code::kResourceExhausted, "the graph has more than {} nodes once its functions are inlined",
          Module::kMaxNodes);
   }
+  report_progress({"importing"});
   const NodeDef& node = *plan_.steps[step].node;
   with_origin(lowering_.module(), {node.name, node.op, node.inputs}, [&] {
     if (plan_.conditional_of.contains(step))

@@ -130,7 +130,7 @@ class Calibrator {
 
     size_t output = 0;
     for (const auto& [id, layers] : readers) {
-      report_progress({"quantizing weights", output, readers.size()});
+      const EnclosingProgress progress({"quantizing weights", output, readers.size()});
       ChannelStatistics statistics;
       for (const Sample& sample : measured) statistics.add(sample[output].tensor);
       ++output;
@@ -172,7 +172,7 @@ class Calibrator {
   std::vector<Move> rank_moves(const Choices& base) const {
     std::vector<Move> moves;
     for (size_t layer = 0; layer < layers_.size(); ++layer) {
-      report_progress({"measuring layers", layer, layers_.size()});
+      const EnclosingProgress progress({"measuring layers", layer, layers_.size()});
       for (const Format format : {Format::kHalf, Format::kInt8}) {
         if (format <= base[layer] || (format == Format::kInt8 && !int8_[layer])) continue;
         Choices alone = uniform(Format::kFull);
@@ -203,6 +203,7 @@ CalibratedEngine calibrate(const Engine& engine, const Calibration& calibration)
   if (!tolerance && !engine.options().device.is_cpu()) {
     fail(Code::kUnimplemented, "int8 has kernels on the CPU alone; on a GPU use fp16, or give a tolerance");
   }
+  const EnclosingProgress progress({"calibrating"});
   const Calibrator calibrator(engine, calibration.samples);
   return calibrator.finish(tolerance ? calibrator.fastest_within(kMargin * *tolerance)
                                      : calibrator.uniform(Format::kInt8));

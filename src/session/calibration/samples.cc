@@ -4,6 +4,7 @@
 
 #include "base/convert.h"
 #include "base/format.h"
+#include "base/progress.h"
 
 namespace camshaft {
 namespace {
@@ -69,6 +70,7 @@ std::vector<Sample> run_samples(const Engine& engine, std::span<const Sample> sa
   Context context = engine.create_context();
   std::vector<Sample> results;
   for (const Sample& sample : samples) {
+    report_progress({});
     for (int input = 0; input < std::ssize(sample); ++input) {
       if (sample[input].kind != Datum::Kind::kNone) context.set_input(input, sample[input]);
     }
