@@ -3,6 +3,7 @@
 #include "base/naming_file.h"
 #include "compiler/program_builder.h"
 #include "ir/host_operation.h"
+#include "ir/node_walk.h"
 #include "passes/constant_folding.h"
 #include "passes/partition.h"
 #include "passes/quantized_products.h"
@@ -33,7 +34,7 @@ ConstantEvaluator constant_evaluator(const Options& options) {
 
 size_t count_weight_bytes(const Module& module) {
   std::map<const void*, size_t> sizes;
-  for (const Node* node : module.main.nodes) {
+  for (const Node* node : NodeWalk::forwards(module.main.nodes)) {
     for_each_use(*node, [&](Value used) {
       if (!used.is(Op::kConstant)) return;
       const Tensor& tensor = used.node().attributes.tensor("value");
@@ -58,7 +59,7 @@ Engine compile_for_target(std::shared_ptr<Program> program, bool folds) {
   build_tasks(*program);
   for (auto& [key, value] : program->backend->finish()) program->target_cache.insert_or_assign(key, std::move(value));
   // Kernels have their own copies by now. Small constants may yet be needed to work out shapes.
-  for (const Node* node : module.main.nodes) {
+  for (const Node* node : NodeWalk::forwards(module.main.nodes)) {
     for_each_use(*node, [](Value used) {
       if (used.is(Op::kConstant) && !is_small(used)) used.node().attributes = {};
     });

@@ -64,7 +64,10 @@ class ProgramBuilder {
       if (input.default_value) input.default_value = input.default_value.clone();
       if (input.assumed_value) input.assumed_value = input.assumed_value.clone();
     }
-    for (size_t i = 0; i < module_.main.results.size(); ++i) program_.outputs.push_back(describe_output(module_, i));
+    for (int i = 0; i < std::ssize(module_.main.results); ++i) {
+      program_.outputs.push_back(describe_output(module_, i));
+      engine_outputs_.emplace(module_.main.results[i].id(), i);
+    }
     std::vector<Part> parts = partition(module_.main);
     std::erase_if(parts, [&](const Part& part) { return take_entry_check(part.node); });
     add_aliases(parts);
@@ -93,9 +96,8 @@ class ProgramBuilder {
   }
 
   std::optional<int> engine_output(Value value) const {
-    const Values& results = module_.main.results;
-    const auto found = std::ranges::find(results, value);
-    return found == results.end() ? std::nullopt : std::optional(static_cast<int>(found - results.begin()));
+    const auto found = engine_outputs_.find(value.id());
+    return found == engine_outputs_.end() ? std::nullopt : std::optional(found->second);
   }
 
   /// A run must not depend on a file that may change, or on its alignment.
@@ -273,6 +275,8 @@ class ProgramBuilder {
   Program& program_;
   Module& module_;
   const SupportQuery support_;
+  /// By value id, the first output that is that value.
+  std::unordered_map<int, int> engine_outputs_;
   /// Holding each source keeps its address from being reused by another.
   std::map<std::tuple<const void*, size_t, DType, DType>, std::pair<Tensor, void*>> uploads_;
 };

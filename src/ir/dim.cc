@@ -123,6 +123,41 @@ std::string print(const Dim& dim, const SymbolNamer& name, int levels) {
   });
 }
 
+Dim add_polynomials(const Dim& a, const Dim& b) {
+  std::vector<Term> terms = DimAlgebra::terms(a);
+  std::ranges::move(DimAlgebra::terms(b), std::back_inserter(terms));
+  return DimAlgebra::sum(std::move(terms));
+}
+
+Dim multiply_polynomials(const Dim& a, const Dim& b) {
+  std::vector<Term> terms;
+  const std::vector<Term> right_terms = DimAlgebra::terms(b);
+  for (const Term& left : DimAlgebra::terms(a)) {
+    for (const Term& right : right_terms) {
+      Term& term = terms.emplace_back(Term{.coefficient = checked_mul(left.coefficient, right.coefficient)});
+      std::ranges::merge(left.factors, right.factors, std::back_inserter(term.factors), factor_precedes);
+    }
+  }
+  return DimAlgebra::sum(std::move(terms));
+}
+
+/// A model's layers ask for the same few sizes again and again, and so come to share them. Operands are matched by
+/// address, because equal symbols of two modules may differ in their bounds.
+template <Dim (*kCompute)(const Dim&, const Dim&)>
+Dim recall_or_compute(const Dim& a, const Dim& b) {
+  struct Entry {
+    Dim a;
+    Dim b;
+    Dim result;
+  };
+  constexpr int kIndexBits = 8;
+  thread_local std::array<Entry, 1 << kIndexBits> recent;
+  Entry& entry = recent[hash_combine(hash_combine(0, a.identity().low), b.identity().low) >> (64 - kIndexBits)];
+  const auto is_same = [](const Dim& x, const Dim& y) { return x.polynomial() == y.polynomial() && x == y; };
+  if (!is_same(entry.a, a) || !is_same(entry.b, b)) entry = {a, b, kCompute(a, b)};
+  return entry.result;
+}
+
 }  // namespace
 
 std::vector<Term> DimAlgebra::terms(const Dim& dim) {
@@ -194,9 +229,7 @@ Dim operator+(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked_add(a.value(), b.value());
   if (a == 0) return b;
   if (b == 0) return a;
-  std::vector<Term> terms = DimAlgebra::terms(a);
-  std::ranges::move(DimAlgebra::terms(b), std::back_inserter(terms));
-  return DimAlgebra::sum(std::move(terms));
+  return recall_or_compute<add_polynomials>(a, b);
 }
 
 Dim operator-(const Dim& a) { return a * -1; }
@@ -207,15 +240,7 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked_mul(a.value(), b.value());
   if (a == 1) return b;
   if (b == 1) return a;
-  std::vector<Term> terms;
-  const std::vector<Term> right_terms = DimAlgebra::terms(b);
-  for (const Term& left : DimAlgebra::terms(a)) {
-    for (const Term& right : right_terms) {
-      Term& term = terms.emplace_back(Term{.coefficient = checked_mul(left.coefficient, right.coefficient)});
-      std::ranges::merge(left.factors, right.factors, std::back_inserter(term.factors), factor_precedes);
-    }
-  }
-  return DimAlgebra::sum(std::move(terms));
+  return recall_or_compute<multiply_polynomials>(a, b);
 }
 
 std::optional<Dim> exact_div(const Dim& a, const Dim& b) {

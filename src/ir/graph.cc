@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/node_walk.h"
+
 namespace camshaft {
 
 const Dim& Value::dim(int64_t axis) const {
@@ -103,7 +105,8 @@ std::string Module::describe(const Type& type) const {
 void Module::release_unreachable_nodes() {
   std::vector<bool> is_used(value_count_);
   for (const Value result : main.results) is_used[result.id()] = true;
-  for (const Node* node : main.nodes) for_each_use(*node, [&](Value used) { is_used[used.id()] = true; });
+  for (const Node* node : NodeWalk::forwards(main.nodes))
+    for_each_use(*node, [&](Value used) { is_used[used.id()] = true; });
   for (Node& node : nodes_) {
     if (node.op == Op::kConstant && !is_used[node.first_value_id]) node.attributes = {};
   }
@@ -128,7 +131,7 @@ OriginScope::OriginScope(Module& module, const Origin* origin)
 OriginScope::~OriginScope() { module_.current_origin_ = outer_; }
 
 void for_each_node(const Graph& graph, const std::function<void(Node&)>& visit) {
-  for (Node* node : graph.nodes) {
+  for (Node* node : NodeWalk::forwards(graph.nodes)) {
     visit(*node);
     for (const Graph& region : node->regions) for_each_node(region, visit);
   }

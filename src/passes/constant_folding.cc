@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/progress.h"
+#include "ir/node_walk.h"
 #include "passes/rewrite.h"
 
 namespace camshaft {
@@ -24,7 +25,7 @@ class Folder {
       : module_(module), stage_(stage), evaluate_(evaluate) {}
 
   void run(Graph& graph) {
-    for (Node* node : graph.nodes) {
+    for (Node* node : NodeWalk::forwards(graph.nodes)) {
       if (const std::optional<Recipe> recipe = recipe_of(*node)) {
         recipes_[node] = *recipe;
         if (recipe->depth < kMaxChain) continue;

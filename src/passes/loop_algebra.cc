@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <ranges>
 
 #include "passes/view.h"
 
@@ -14,7 +15,7 @@ using Kind = Instruction::Kind;
 /// A loop whose inner axes may lie anywhere, and which has no axis of size 1.
 class Nest {
  public:
-  explicit Nest(const Loop& loop) : sizes(loop.sizes), is_inner(loop.sizes.size()), code(loop.code) {
+  explicit Nest(Loop loop) : sizes(std::move(loop.sizes)), is_inner(sizes.size()), code(std::move(loop.code)) {
     std::fill(is_inner.end() - loop.inner_axes, is_inner.end(), true);
     Sizes kept(sizes.size());
     std::iota(kept.begin(), kept.end(), 0);
@@ -27,8 +28,10 @@ class Nest {
 
   /// Keeps these axes, in this order.
   void select(const Sizes& axes) {
+    if (std::ranges::equal(axes, std::views::iota(int64_t{0}, std::ssize(sizes)))) return;
     const auto pick = [&]<class T>(std::vector<T>& values) {
       std::vector<T> picked;
+      picked.reserve(axes.size());
       for (const int64_t axis : axes) picked.push_back(values[axis]);
       values = std::move(picked);
     };
@@ -114,8 +117,8 @@ class Nest {
 };
 
 bool is_same(const Instruction& a, const Instruction& b) {
-  return a.kind == b.kind && a.kind != Kind::kGather && a.dtype == b.dtype && a.fn == b.fn &&
-         a.operands == b.operands && a.integer == b.integer &&
+  return a.operands[0] == b.operands[0] && a.kind == b.kind && a.kind != Kind::kGather && a.dtype == b.dtype &&
+         a.fn == b.fn && a.access.buffer == b.access.buffer && a.operands == b.operands && a.integer == b.integer &&
          std::bit_cast<uint64_t>(a.real) == std::bit_cast<uint64_t>(b.real) && a.access == b.access;
 }
 
@@ -131,16 +134,17 @@ void prune(std::vector<Instruction>& code) {
       if (is_needed[i] && operand >= 0) is_needed[operand] = true;
     }
   }
-  std::vector<Instruction> kept;
+  auto kept_end = code.begin();
   std::vector<int> positions(code.size());
   for (size_t i = 0; i < code.size(); ++i) {
     if (!is_needed[i]) continue;
     renumber(code[i], positions);
-    const auto twin = std::ranges::find_if(kept, [&](const Instruction& other) { return is_same(other, code[i]); });
-    positions[i] = static_cast<int>(twin - kept.begin());
-    if (twin == kept.end()) kept.push_back(std::move(code[i]));
+    const auto twin =
+        std::find_if(code.begin(), kept_end, [&](const Instruction& other) { return is_same(other, code[i]); });
+    positions[i] = static_cast<int>(twin - code.begin());
+    if (twin == kept_end) std::swap(*kept_end++, code[i]);
   }
-  code = std::move(kept);
+  code.erase(kept_end, code.end());
 }
 
 /// The access that the order of axes should suit: the one that moves most, a reduction's input or else a store.
@@ -198,8 +202,9 @@ Loop to_loop(Nest nest) {
 
 /// The position of the store that `instruction` reads from, or -1.
 int store_behind(const Instruction& instruction, const std::vector<Instruction>& code) {
+  if (!instruction.reads_memory()) return -1;
   const auto found = std::ranges::find_if(code, [&](const Instruction& store) {
-    return instruction.reads_memory() && store.kind == Kind::kStore && store.access.buffer == instruction.access.buffer;
+    return store.kind == Kind::kStore && store.access.buffer == instruction.access.buffer;
   });
   return found == code.end() ? -1 : static_cast<int>(found - code.begin());
 }
@@ -228,10 +233,13 @@ bool align(Nest& producer, size_t store, Nest& consumer, size_t load) {
 
 }  // namespace
 
-void normalize(Loop& loop) { loop = to_loop(Nest(loop)); }
+void normalize(Loop& loop) { loop = to_loop(Nest(std::move(loop))); }
 
 std::optional<Loop> fuse(const Loop& producer, const Loop& consumer) {
-  Nest first(producer);
+  Loop joint;
+  joint.code.reserve(producer.code.size() + consumer.code.size());
+  joint = producer;
+  Nest first(std::move(joint));
   Nest second(consumer);
   std::optional<size_t> widest;
   for (size_t i = 0; i < second.code.size(); ++i) {

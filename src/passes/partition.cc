@@ -5,12 +5,16 @@
 #include <unordered_set>
 #include <utility>
 
+#include "ir/node_walk.h"
 #include "passes/rewrite.h"
 
 namespace camshaft {
 namespace {
 
 constexpr int64_t kMaxHostElements = 64;
+// A graph far larger than any language model's is cut into segments whose steps stay in cache while they are compiled.
+constexpr size_t kMaxUncutNodes = 30'000;
+constexpr size_t kCutSegmentNodes = 1'000;
 
 /// Kernels take neither strings nor complex numbers.
 bool needs_runtime(const Node& node) {
@@ -27,22 +31,23 @@ std::unordered_set<const Node*> find_runtime_nodes(const Graph& graph, bool is_r
     if (!is_float(value.dtype())) wanted.insert(value.id());
   };
   if (is_region) std::ranges::for_each(graph.results, want_if_counter);
-  for (auto entry = graph.nodes.rbegin(); entry != graph.nodes.rend(); ++entry) {
-    const Node& node = **entry;
+  for (const Node* entry : NodeWalk::backwards(graph.nodes)) {
+    const Node& node = *entry;
     if (needs_runtime(node)) std::ranges::for_each(node.inputs, want_if_counter);
     if (needs_runtime(node) || !wanted.contains(node.first_value_id)) continue;
     for (const Value input : node.inputs) wanted.insert(input.id());
   }
   std::unordered_set<const Node*> on_runtime;
-  std::unordered_set<const Node*> on_device;
-  for (const Node* node : graph.nodes) {
+  std::unordered_set<int> on_device;
+  for (const Node* node : NodeWalk::forwards(graph.nodes)) {
     const auto is_at_hand = [&](Value input) {
-      return (is_small(input) || input.is(Op::kConstant)) && !on_device.contains(&input.node());
+      return (is_small(input) || input.is(Op::kConstant)) && !on_device.contains(input.node().first_value_id);
     };
     const bool stays =
         needs_runtime(*node) || (node->op != Op::kComposite && wanted.contains(node->first_value_id) &&
                                  is_small(node->result()) && std::ranges::all_of(node->inputs, is_at_hand));
-    (stays ? on_runtime : on_device).insert(node);
+    if (stays) on_runtime.insert(node);
+    else on_device.insert(node->first_value_id);
   }
   return on_runtime;
 }
@@ -52,9 +57,10 @@ class Partitioner {
   std::vector<Part> run(const Graph& graph) {
     const bool is_region = !graph.nodes.empty() && &graph != &graph.nodes[0]->module->main;
     const std::unordered_set<const Node*> on_runtime = find_runtime_nodes(graph, is_region);
-    for (const Node* node : graph.nodes) {
+    for (const Node* node : NodeWalk::forwards(graph.nodes)) {
       if (on_runtime.contains(node)) add_runtime_node(*node);
       else add_kernel_node(*node);
+      if (graph.nodes.size() > kMaxUncutNodes && open_.nodes.size() == kCutSegmentNodes) close_segment();
     }
     for (const Value result : graph.results) export_value(result);
     close_segment();
@@ -70,7 +76,7 @@ class Partitioner {
 
   /// Makes the segment that computes `value`, if one here does, store it. Tells whether that is the open one.
   bool export_value(Value value) {
-    const auto home = homes_.find(&value.node());
+    const auto home = homes_.find(value.node().first_value_id);
     if (home == homes_.end()) return false;
     SegmentSpec& segment = home->second == kOpen ? open_ : parts_[home->second].segment;
     if (exported_.insert(value.id()).second) segment.outputs.push_back(value);
@@ -79,11 +85,11 @@ class Partitioner {
 
   void add_kernel_node(const Node& node) {
     for (const Value input : node.inputs) {
-      const auto home = homes_.find(&input.node());
+      const auto home = homes_.find(input.node().first_value_id);
       if (home != homes_.end() && home->second != kOpen && !is_free_to_recompute(input)) export_value(input);
     }
     open_.nodes.push_back(&node);
-    homes_[&node] = kOpen;
+    homes_[node.first_value_id] = kOpen;
   }
 
   /// It runs ahead of the open segment unless it needs one of that segment's results.
@@ -109,13 +115,14 @@ class Partitioner {
   }
 
   void close_segment() {
-    for (const Node* node : open_.nodes) homes_[node] = parts_.size();
+    for (const Node* node : open_.nodes) homes_[node->first_value_id] = parts_.size();
     parts_.push_back({.segment = std::exchange(open_, {})});
   }
 
   std::vector<Part> parts_;
   SegmentSpec open_;
-  std::unordered_map<const Node*, size_t> homes_;
+  /// By the id of a node's first result.
+  std::unordered_map<int, size_t> homes_;
   std::unordered_set<int> exported_;
 };
 

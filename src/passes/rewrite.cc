@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "ir/node_walk.h"
 #include "ops/composite.h"
 #include "ops/emit.h"
 
@@ -50,7 +51,8 @@ uint64_t hash_of(Node& node) {
 
 class Rewriter {
  public:
-  Rewriter(Module& module, const Rule& rule, Twins twins) : module_(module), rule_(rule), twins_(twins) {}
+  Rewriter(Module& module, const Rule& rule, Twins twins)
+      : module_(module), rule_(rule), twins_(twins), states_(module.value_count()) {}
 
   bool run() {
     run(module_.main);
@@ -60,11 +62,28 @@ class Rewriter {
  private:
   using Table = std::unordered_multimap<uint64_t, const Node*>;
 
+  struct ValueState {
+    /// For a constant, the first one met that equals it, which may be itself.
+    Value replacement;
+    /// The first kept node with this as its newest operand. Most values have no second, and so need no table.
+    const Node* first_reader = nullptr;
+  };
+  /// The nodes kept so far in one graph.
+  struct Seen {
+    Values first_read;
+    Table later_readers;
+  };
+
+  ValueState& state_of(Value value) {
+    if (value.id() >= std::ssize(states_)) states_.resize(module_.value_count());
+    return states_[value.id()];
+  }
+
   void run(Graph& graph) {
     const std::vector<Node*> nodes = std::exchange(graph.nodes, {});
     const GraphScope scope(module_, graph);
     seen_.emplace_back();
-    for (Node* node : nodes) {
+    for (Node* node : NodeWalk::forwards(nodes)) {
       for (Value& input : node->inputs) input = current(input);
       for (Graph& region : node->regions) run(region);
       const std::optional<Values> replacements = replace(*node);
@@ -73,21 +92,22 @@ class Rewriter {
         continue;
       }
       has_changed_ = true;
-      for (const Value result : node->results()) replacements_[result.id()] = replacements->at(result.index());
+      for (const Value result : node->results()) state_of(result).replacement = replacements->at(result.index());
     }
     for (Value& result : graph.results) result = current(result);
+    for (const Value value : seen_.back().first_read) state_of(value).first_reader = nullptr;
     seen_.pop_back();
   }
 
   Value current(Value value) {
-    if (const auto found = replacements_.find(value.id()); found != replacements_.end()) value = found->second;
+    if (const Value replacement = state_of(value).replacement) value = replacement;
     if (twins_ == Twins::kKeep || !value.is(Op::kConstant)) return value;
-    const auto [entry, is_new] = canonical_constants_.try_emplace(value.id(), value);
-    if (!is_new) return entry->second;
+    Value& canonical = state_of(value).replacement;
+    if (canonical) return canonical;
     const uint64_t hash = hash_of(value.node());
-    if (const Node* twin = find_twin(constants_, hash, value.node())) return entry->second = twin->result();
+    if (const Node* twin = find_twin(constants_, hash, value.node())) return canonical = twin->result();
     constants_.emplace(hash, &value.node());
-    return value;
+    return canonical = value;
   }
 
   static const Node* find_twin(const Table& table, uint64_t hash, const Node& node) {
@@ -101,23 +121,46 @@ class Rewriter {
     const OriginScope scope(module_, node.origin);
     if (const std::optional<Value> folded = ops::fold(module_, node)) return Values{*folded};
     const bool may_merge = twins_ == Twins::kMerge && !node.has_effects && node.regions.empty();
-    const uint64_t hash = may_merge ? hash_of(node) : 0;
-    for (size_t depth = 0; may_merge && depth < seen_.size(); ++depth) {
-      if (const Node* twin = find_twin(seen_[depth], hash, node)) return twin->results();
-    }
+    if (const Node* twin = may_merge ? find_kept_twin(node) : nullptr) return twin->results();
     std::optional<Values> replacements = rule_ ? rule_(node) : std::nullopt;
-    if (may_merge && !replacements) seen_.back().emplace(hash, &node);
+    if (may_merge && !replacements) remember(node);
     return replacements;
+  }
+
+  static Value newest_operand(const Node& node) {
+    return node.inputs.empty() ? Value() : std::ranges::max(node.inputs, {}, &Value::id);
+  }
+
+  const Node* find_kept_twin(Node& node) {
+    if (const Value operand = newest_operand(node)) {
+      const Node* first = state_of(operand).first_reader;
+      if (first == nullptr || are_twins(*first, node)) return first;
+    }
+    const uint64_t hash = hash_of(node);
+    for (const Seen& seen : seen_) {
+      if (const Node* twin = find_twin(seen.later_readers, hash, node)) return twin;
+    }
+    return nullptr;
+  }
+
+  void remember(Node& node) {
+    const Value operand = newest_operand(node);
+    if (!operand || state_of(operand).first_reader != nullptr) {
+      seen_.back().later_readers.emplace(hash_of(node), &node);
+      return;
+    }
+    state_of(operand).first_reader = &node;
+    seen_.back().first_read.push_back(operand);
   }
 
   Module& module_;
   const Rule& rule_;
   Twins twins_;
-  std::unordered_map<int, Value> replacements_;
-  std::unordered_map<int, Value> canonical_constants_;
+  /// By value id.
+  std::vector<ValueState> states_;
   Table constants_;
-  /// One table for each enclosing graph.
-  std::vector<Table> seen_;
+  /// One for each enclosing graph.
+  std::vector<Seen> seen_;
   bool has_changed_ = false;
 };
 
@@ -125,8 +168,8 @@ void remove_dead_nodes(Module& module, Graph& graph, std::vector<bool>& is_live,
                        std::unordered_set<const Node*>& definers) {
   for (const Value result : graph.results) is_live[result.id()] = true;
   std::vector<Node*> kept;
-  for (auto entry = graph.nodes.rbegin(); entry != graph.nodes.rend(); ++entry) {
-    Node& node = **entry;
+  for (Node* entry : NodeWalk::backwards(graph.nodes)) {
+    Node& node = *entry;
     const auto first = is_live.begin() + node.first_value_id;
     const bool is_read = std::count(first, first + std::ssize(node.types), true) > 0;
     if (!is_read && !node.has_effects && node.op != Op::kCheck && !definers.contains(&node)) continue;
@@ -168,7 +211,8 @@ void inline_composites(Module& module, const std::function<bool(const Node&)>& k
 
 std::vector<int> count_uses(const Module& module) {
   std::vector<int> counts(module.value_count());
-  for (const Node* node : module.main.nodes) for_each_use(*node, [&](Value used) { ++counts[used.id()]; });
+  for (const Node* node : NodeWalk::forwards(module.main.nodes))
+    for_each_use(*node, [&](Value used) { ++counts[used.id()]; });
   for (const Value result : module.main.results) ++counts[result.id()];
   return counts;
 }

@@ -1,6 +1,7 @@
-#include <unordered_map>
+#include <map>
 
 #include "base/wire_writer.h"
+#include "ir/node_walk.h"
 #include "runtime/portable_program.h"
 #include "runtime/program_fields.h"
 
@@ -150,7 +151,7 @@ class Encoder {
       message.message(stored::graph::kParameter, encode(parameter.type()));
       numbers_[parameter.id()] = value_count_++;
     }
-    for (const Node* node : graph.nodes) append(*node, message);
+    for (const Node* node : NodeWalk::forwards(graph.nodes)) append(*node, message);
     message.integers(stored::graph::kResults, numbers_of(graph.results, message));
     return message;
   }
@@ -185,7 +186,7 @@ class Encoder {
   int64_t value_count_ = 0;
   std::map<Fingerprint, int64_t> sizes_;
   int64_t size_count_ = 0;
-  std::unordered_map<const Origin*, int64_t> origins_;
+  std::map<const Origin*, int64_t> origins_;
   std::map<std::pair<const void*, size_t>, int64_t> weights_;
 };
 

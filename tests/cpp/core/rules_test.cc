@@ -129,6 +129,16 @@ TEST(SizeEqualities, AreStillChecked) {
               testing::HasSubstr("expected 4, got 2"));
 }
 
+TEST(Partition, AHugeGraphKeepsItsResultsAcrossCuts) {
+  const Model model = trace({f32("rows", 4)}, [](const Values& x) {
+    Values layers = {x[0]};
+    // Each reads its predecessor and one far behind, whichever side of a cut they lie on.
+    for (size_t i = 0; i < 15'100; ++i) layers.push_back(maximum(layers[i], layers[i / 2]) + 1.0);
+    return Values{layers.back(), layers[7'777]};
+  });
+  expect_matches_reference(model, {}, {{random_tensor({3, 4}, 1)}});
+}
+
 TEST(Fusion, ANormalizedProductTakesTwoSteps) {
   const Model model = trace({f32("rows", 16)}, [](const Values& x) {
     const Value sum = relu(matmul(x[0], random_weights(x[0], {16, 16}, 1)) + random_weights(x[0], {16}, 2)) + x[0];
