@@ -33,6 +33,8 @@ struct PanelProduct {
   /// Memory that is needed next, to be fetched little by little meanwhile.
   const void* upcoming = nullptr;
   int64_t upcoming_bytes = 0;
+  /// For a paired product (paired_product.h).
+  const float* column_terms = nullptr;
 };
 
 /// Element (k, n) lies at `data` + k * `depth_stride` + n * `column_stride`. It need not be aligned.

@@ -44,4 +44,12 @@ bool has_bf16_dot_product() {
 #endif
 }
 
+bool has_separate_adders() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 }  // namespace camshaft::cpu

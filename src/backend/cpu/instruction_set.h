@@ -14,4 +14,7 @@ InstructionSet instruction_set();
 /// Whether `instruction_set()` comes with the bfloat16 dot product.
 bool has_bf16_dot_product();
 
+/// Whether vectors can be added at full rate while others are multiplied at full rate.
+bool has_separate_adders();
+
 }  // namespace camshaft::cpu

@@ -1,6 +1,7 @@
 #include "backend/cpu/product.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace camshaft::cpu {
 namespace {
@@ -15,6 +16,66 @@ constexpr int64_t kLeastBlockRows = 120;
 constexpr int64_t kMostBlockRows = 240;
 // Claiming a task should cost next to nothing beside doing it.
 constexpr int64_t kTaskMultiplyAdds = 500'000;
+
+// Neighbouring panels go through the parts of a deep product together, and then through a fused epilogue.
+constexpr int64_t kStripColumns = 128;
+
+/// How a product is cut along its depth.
+class Parts {
+ public:
+  explicit Parts(const PanelProduct& product) : run_step_(product.left.runs), depth_step_(product.depth) {
+    const int64_t runs = product.left.runs;
+    const int64_t depth = product.depth;
+    if (runs * depth <= kPartDepth || product.rows <= kTileRows) return;
+    run_step_ = divide_up(runs, divide_up(runs, std::max<int64_t>(kPartDepth / depth, 1)));
+    depth_step_ = round_up(divide_up(depth, divide_up(depth, kPartDepth)), kPairedGroup);
+    per_run_ = divide_up(depth, depth_step_);
+    count_ = divide_up(runs, run_step_) * per_run_;
+  }
+
+  int64_t count() const { return count_; }
+
+  PanelProduct of(PanelProduct product, int64_t index) const {
+    if (count_ == 1) return product;
+    const int64_t run = index / per_run_ * run_step_;
+    const int64_t k = index % per_run_ * depth_step_;
+    product.left.runs = std::min(run_step_, product.left.runs - run);
+    product.left.offset += k;
+    if (product.left.table != nullptr) product.left.table += run * product.left.stride;
+    product.right = product.right.at(run * product.depth + k, 0);
+    product.depth = std::min(depth_step_, product.depth - k);
+    product.is_first = index == 0;
+    product.is_last = index + 1 == count_;
+    return product;
+  }
+
+ private:
+  int64_t run_step_;
+  int64_t depth_step_;
+  int64_t per_run_ = 1;
+  int64_t count_ = 1;
+};
+
+/// Does the `count` products that `product_of(i)` gives, a part of all at a time, through `multiply(part, i)`.
+template <class ProductOf, class Multiply>
+void multiply_strip(int64_t count, ProductOf product_of, Upcoming upcoming, Multiply multiply) {
+  const auto run = [&](PanelProduct& part, int64_t i, Upcoming ahead) {
+    part.upcoming = ahead.data;
+    part.upcoming_bytes = ahead.floats * int64_t{sizeof(float)};
+    multiply(part, i);
+  };
+  PanelProduct part = product_of(0);
+  const Parts parts(part);
+  if (parts.count() > 1) part = parts.of(part, 0);
+  for (int64_t index = 0, i = 0; i + 1 < count || !part.is_last;) {
+    const int64_t current = std::exchange(i, i + 1 < count ? i + 1 : 0);
+    if (i == 0) ++index;
+    const PanelProduct next = parts.of(product_of(i), index);
+    run(part, current, {next.right.data, part.rows > kTileRows ? next.left.runs * next.depth * next.right.stride : 0});
+    part = next;
+  }
+  run(part, count - 1, upcoming);
+}
 
 int64_t part_floats(const PackedWeights& weights, const Panel& panel) {
   return std::min(weights.depth, kPartDepth) * panel.width;
@@ -31,31 +92,9 @@ Upcoming following_weights(const PackedWeights& weights, int thread, int threads
 
 void multiply_in_parts(const Gemm& gemm, const PanelProduct& product, Upcoming upcoming,
                        const Destination& destination) {
-  PanelProduct part = product;
-  const auto multiply = [&](Upcoming next) {
-    part.upcoming = next.data;
-    part.upcoming_bytes = next.floats * int64_t{sizeof(float)};
-    gemm.multiply(part, destination);
-  };
-  const int64_t runs = product.left.runs;
-  const int64_t depth = product.depth;
-  if (runs * depth <= kPartDepth || product.rows <= kTileRows) return multiply(upcoming);
-
-  const int64_t run_step = divide_up(runs, divide_up(runs, std::max<int64_t>(kPartDepth / depth, 1)));
-  const int64_t depth_step = divide_up(depth, divide_up(depth, kPartDepth));
-  for (int64_t run = 0; run < runs; run += run_step) {
-    for (int64_t k = 0; k < depth; k += depth_step) {
-      part.left.runs = std::min(run_step, runs - run);
-      part.left.offset = product.left.offset + k;
-      if (product.left.table != nullptr) part.left.table = product.left.table + run * product.left.stride;
-      part.depth = std::min(depth_step, depth - k);
-      part.right = product.right.at(run * depth + k, 0);
-      part.is_first = run == 0 && k == 0;
-      part.is_last = run + run_step >= runs && k + depth_step >= depth;
-      const int64_t floats = part.left.runs * part.depth * part.right.stride;
-      multiply(part.is_last ? upcoming : Upcoming{part.right.data + floats, floats});
-    }
-  }
+  multiply_strip(
+      1, [&](int64_t) { return product; }, upcoming,
+      [&](const PanelProduct& part, int64_t) { gemm.multiply(part, destination); });
 }
 
 struct ProductKernel::Plan {
@@ -65,11 +104,16 @@ struct ProductKernel::Plan {
   PanelLayout panels;
   int64_t row_blocks = 1;
   int64_t panel_blocks = 1;
+  /// The most panels in a strip.
+  int64_t strip = 1;
   int64_t tasks = 0;
   int threads = 1;
+  bool pairs = false;
   Destination destination;
-  /// Each thread's holds what `left_rows` needs, then sums for an epilogue, then a panel packed at run time.
+  /// Each thread's holds a RowBlock, what `left_rows` needs, rows prepared for pairing, sums for an epilogue, and a
+  /// panel packed at run time.
   Scratch scratch;
+  size_t paired_offset = 0;
   size_t sums_offset = 0;
   size_t panel_offset = 0;
 };
@@ -85,9 +129,18 @@ struct ProductKernel::Task {
   std::byte* scratch = nullptr;
 };
 
+/// The rows that a thread worked on last. Its next task mostly has the same ones.
+struct alignas(kAlignment) ProductKernel::RowBlock {
+  int64_t index = -1;
+  LeftRows plain;
+  /// Without data if they cannot be paired.
+  Rows<const float> paired;
+};
+
 ProductKernel::ProductKernel(const Step& step, const Compilation& compilation, const Gemm& gemm, const Extent& extent,
                              const PackedWeights* packed, const View& right)
     : gemm_(gemm),
+      paired_(choose_paired_gemm(gemm)),
       writer_(step, compilation.context()),
       packed_(packed),
       right_(packed != nullptr ? ViewRef() : ViewRef(right, compilation.context())),
@@ -121,8 +174,11 @@ ProductKernel::Plan ProductKernel::plan(const Frame& frame) const {
   // A product with few rows takes as long as reading its weights does.
   const int64_t column_work = std::max<int64_t>(plan.runs * plan.depth, 1) * plan.panels.total_width();
   if (is_worth_sharing_product(batches * std::max(plan.rows, kTileRows) * column_work)) plan.threads = threads;
+  plan.pairs = paired_ && packed_ != nullptr && packed_->pairing.size > 0 && plan.rows >= kLeastPairedRows;
+  if (packed_ != nullptr && (!writer_.is_direct() || (plan.pairs && packed_->depth > kPartDepth)))
+    plan.strip = divide_up(kStripColumns, round_up(plan.panels[0].columns, gemm_.lanes));
   if (plan.rows > kLeastBlockRows) {
-    const int64_t fitting = kBlockFloats / std::max<int64_t>(plan.depth * groups_, 1);
+    const int64_t fitting = kBlockFloats / std::max<int64_t>(plan.depth * (plan.pairs ? plan.runs : groups_), 1);
     plan.row_blocks = divide_up(plan.rows, std::clamp(fitting, kLeastBlockRows, kMostBlockRows));
   }
   if (plan.threads > 1) {
@@ -133,14 +189,17 @@ ProductKernel::Plan ProductKernel::plan(const Frame& frame) const {
     if (splits_rows && batches < threads) plan.row_blocks = round_up<int64_t>(plan.row_blocks, threads);
     const int64_t block_work = std::max(plan.rows / plan.row_blocks, kTileRows) * column_work;
     const int64_t least = batches * plan.row_blocks < threads ? threads : 1;
-    plan.panel_blocks = std::min(has_costly_rows_ ? least : round_up(divide_up(block_work, kTaskMultiplyAdds), least),
-                                 plan.panels.count());
+    const int64_t wanted =
+        std::min(divide_up(block_work, kTaskMultiplyAdds), divide_up(plan.panels.count(), plan.strip));
+    plan.panel_blocks = std::min(has_costly_rows_ ? least : round_up(wanted, least), plan.panels.count());
   }
   plan.tasks = batches * plan.row_blocks * plan.panel_blocks;
 
   const int64_t rows = plan.row_blocks == 1 ? plan.rows : divide_up(plan.rows, plan.row_blocks);
-  plan.sums_offset = round_up(left_bytes(frame, rows), kAlignment);
-  plan.panel_offset = plan.sums_offset + (writer_.is_direct() ? 0 : rows * gemm_.panel_width * sizeof(float));
+  plan.paired_offset = sizeof(RowBlock) + round_up(left_bytes(frame, rows), kAlignment);
+  plan.sums_offset = plan.paired_offset + (plan.pairs ? rows * paired_row_stride(packed_->depth) * sizeof(float) : 0);
+  plan.panel_offset =
+      plan.sums_offset + (writer_.is_direct() ? 0 : rows * plan.strip * gemm_.panel_width * sizeof(float));
   const size_t panel_bytes = packed_ != nullptr ? 0 : plan.runs * plan.depth * gemm_.panel_width * sizeof(float);
   plan.scratch = queue_of(frame).scratch(plan.panel_offset + panel_bytes);
   return plan;
@@ -148,6 +207,8 @@ ProductKernel::Plan ProductKernel::plan(const Frame& frame) const {
 
 void ProductKernel::run(const Frame& frame) const {
   const Plan plan = this->plan(frame);
+  if (plan.tasks == 0) return;
+  for (int thread = 0; thread < plan.threads; ++thread) new (plan.scratch.of<void>(thread)) RowBlock;
   if (plan.threads > 1) {
     return pool_of(frame).parallel_for(plan.tasks,
                                        [&](int64_t task, int thread) { run_task(frame, plan, task, thread); });
@@ -170,24 +231,55 @@ void ProductKernel::run_task(const Frame& frame, const Plan& plan, int64_t index
     task.end_panel = plan.panels.count() * (panel_block + 1) / plan.panel_blocks;
   }
   task.right_matrix = right_matrix(frame, task.batch);
-  const int64_t result_row = task.batch * plan.rows + task.first_row;
-  const Rows<float> sums{reinterpret_cast<float*>(task.scratch + plan.sums_offset), gemm_.panel_width};
-  PanelProduct product{.left = left_rows(frame, task.batch, task.first_row, task.rows, task.scratch),
-                       .rows = task.rows,
-                       .depth = plan.depth};
-  for (int64_t position = task.first_panel; position < task.end_panel; ++position) {
-    const Panel panel = plan.panels[position];
-    product.left.offset = panel.group * plan.depth;
-    product.right = right_panel(frame, plan, task, panel);
-    product.columns = panel.columns;
-    const Upcoming upcoming = after(frame, plan, task, position, thread);
-    if (writer_.is_direct()) {
-      multiply_in_parts(gemm_, product, upcoming, plan.destination.at(result_row, panel.first_column));
-    } else {
-      multiply_in_parts(gemm_, product, upcoming, {.output = sums});
-      writer_.store(frame, {sums.data, sums.stride, result_row, task.rows, panel.first_column, panel.columns});
-    }
+  const RowBlock& block = rows_of(frame, plan, task);
+  for (int64_t first = task.first_panel; first < task.end_panel; first += plan.strip) {
+    const int64_t end = std::min(first + plan.strip, task.end_panel);
+    run_strip(frame, plan, task, block, first, end, after(frame, plan, task, end - 1, thread));
   }
+}
+
+void ProductKernel::run_strip(const Frame& frame, const Plan& plan, const Task& task, const RowBlock& block,
+                              int64_t first, int64_t end, Upcoming upcoming) const {
+  const Pairing* pairing = block.paired ? &packed_[task.right_matrix].pairing : nullptr;
+  for (int64_t position = first; position < end && pairing != nullptr; ++position) {
+    if (!pairing->suits[position]) pairing = nullptr;
+  }
+  const int64_t result_row = task.batch * plan.rows + task.first_row;
+  const Panel last = plan.panels[end - 1];
+  const int64_t first_column = end - first == 1 ? last.first_column : plan.panels[first].first_column;
+  const int64_t columns = last.first_column + last.columns - first_column;
+  const Rows<float> sums{reinterpret_cast<float*>(task.scratch + plan.sums_offset), round_up(columns, gemm_.lanes)};
+  const auto product_of = [&](int64_t i) {
+    const Panel panel = plan.panels[first + i];
+    PanelProduct product{block.plain, right_panel(frame, plan, task, panel), task.rows, panel.columns, plan.depth};
+    product.left.offset = panel.group * plan.depth;
+    if (pairing != nullptr) {
+      product.left = {.data = block.paired.data, .stride = block.paired.stride};
+      product.depth = packed_->depth;
+      product.column_terms = &pairing->column_terms[panel.position];
+    }
+    return product;
+  };
+  const auto multiply = pairing != nullptr ? paired_->multiply : gemm_.multiply;
+  multiply_strip(end - first, product_of, upcoming, [&](const PanelProduct& part, int64_t i) {
+    const int64_t column = i == 0 ? first_column : plan.panels[first + i].first_column;
+    multiply(part, writer_.is_direct() ? plan.destination.at(result_row, column)
+                                       : Destination{.output = sums.at(0, column - first_column)});
+  });
+  if (!writer_.is_direct())
+    writer_.store(frame, {sums.data, sums.stride, result_row, task.rows, first_column, columns});
+}
+
+const ProductKernel::RowBlock& ProductKernel::rows_of(const Frame& frame, const Plan& plan, const Task& task) const {
+  auto& block = *reinterpret_cast<RowBlock*>(task.scratch);
+  const int64_t index = task.batch * plan.rows + task.first_row;
+  if (block.index == index) return block;
+  block = {index, left_rows(frame, task.batch, task.first_row, task.rows, task.scratch + sizeof(RowBlock))};
+  const float size = plan.pairs && task.rows >= kLeastPairedRows ? packed_[task.right_matrix].pairing.size : 0;
+  auto* paired = reinterpret_cast<float*>(task.scratch + plan.paired_offset);
+  if (size > 0 && paired_->prepare(block.plain, task.rows, plan.depth, size, paired))
+    block.paired = {paired, paired_row_stride(packed_->depth)};
+  return block;
 }
 
 Upcoming ProductKernel::after(const Frame& frame, const Plan& plan, const Task& task, int64_t panel, int thread) const {

@@ -63,14 +63,19 @@ class ProductKernel : public Kernel {
  private:
   struct Plan;
   struct Task;
+  struct RowBlock;
 
   Plan plan(const Frame& frame) const;
   void run_task(const Frame& frame, const Plan& plan, int64_t index, int thread) const;
+  const RowBlock& rows_of(const Frame& frame, const Plan& plan, const Task& task) const;
+  void run_strip(const Frame& frame, const Plan& plan, const Task& task, const RowBlock& block, int64_t first,
+                 int64_t end, Upcoming upcoming) const;
   bool has_resident_weights() const;
   Upcoming after(const Frame& frame, const Plan& plan, const Task& task, int64_t panel, int thread) const;
   Rows<const float> right_panel(const Frame& frame, const Plan& plan, const Task& task, const Panel& panel) const;
 
   Gemm gemm_;
+  std::optional<PairedGemm> paired_;
   ResultWriter writer_;
   const PackedWeights* packed_;
   ViewRef right_;

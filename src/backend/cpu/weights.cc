@@ -40,6 +40,16 @@ void pack_filters(const Filters& filters, const Gemm& gemm, const Panel& panel, 
   }
 }
 
+/// Given each panel's survey.
+void choose_paired_panels(const std::vector<float>& sizes, Pairing& pairing) {
+  std::vector<float> even = sizes;
+  std::erase(even, 0.0F);
+  if (2 * even.size() <= sizes.size()) return;
+  std::ranges::sort(even);
+  pairing.size = even[even.size() / 2];
+  for (const float size : sizes) pairing.suits.push_back(size >= pairing.size / 2 && size <= pairing.size * 2);
+}
+
 }  // namespace
 
 PanelLayout::PanelLayout(const Gemm& gemm, int64_t groups, int64_t columns, int threads)
@@ -53,17 +63,30 @@ PanelLayout::PanelLayout(const Gemm& gemm, int64_t groups, int64_t columns, int 
   if (groups == 1 && 4 * vectors_ * lanes_ >= 3 * even * gemm.panel_width) per_group_ = even;
 }
 
+PanelLayout PanelLayout::for_pairing(const Gemm& gemm, int64_t columns) {
+  PanelLayout layout(gemm, 1, columns, 1);
+  layout.per_group_ = layout.vectors_ / 2;
+  return layout;
+}
+
 const PackedWeights& WeightStore::pack(const Filters& filters, const Gemm& gemm, FilterTransform transform,
                                        const std::function<void(const Tensor&)>& release) {
   const Sizes key = key_of(filters, static_cast<int64_t>(gemm.format), transform.taps);
   if (const auto found = packed_.find(key); found != packed_.end()) return found->second;
 
   const Filters source = expand(filters);
-  PackedWeights weights{
-      .panels = {gemm, source.groups, source.shape[0] / source.groups, pool_->size()},
-      .depth = (transform.apply ? transform.taps : source.taps()) * source.depth() / gemm.depth_per_float()};
+  const int64_t columns = source.shape[0] / source.groups;
+  const int64_t depth = (transform.apply ? transform.taps : source.taps()) * source.depth() / gemm.depth_per_float();
+  const bool may_pair =
+      !transform.apply && source.groups == 1 && depth >= kLeastPairedDepth && columns >= kLeastPairedColumns;
+  const std::optional<PairedGemm> paired = may_pair ? choose_paired_gemm(gemm) : std::nullopt;
+  PackedWeights weights{.panels = paired ? PanelLayout::for_pairing(gemm, columns)
+                                         : PanelLayout(gemm, source.groups, columns, pool_->size()),
+                        .depth = depth};
   weights.data = allocate(weights.size());
   const int64_t count = weights.panels.count();
+  std::vector<float> sizes(count);
+  if (paired) weights.pairing.column_terms.resize(weights.panels.total_width());
   const int64_t waves = divide_up(weights.size() + 1, kWaveElements);
   for (int64_t wave = 0; wave < waves; ++wave) {
     const int64_t first = count * wave / waves;
@@ -75,11 +98,15 @@ const PackedWeights& WeightStore::pack(const Filters& filters, const Gemm& gemm,
         std::vector<float> plain(transform.apply ? source.taps() * source.depth() * panel.width : 0);
         pack_filters(source, gemm, panel, transform.apply ? plain.data() : weights.of(panel));
         if (transform.apply) transform.apply(plain.data(), source.depth() * panel.width, weights.of(panel));
+        if (!paired) continue;
+        sizes[index] = paired->survey(weights.of(panel), weights.depth, panel.columns, panel.width,
+                                      &weights.pairing.column_terms[panel.position]);
       }
     });
     release(filters.constant);
   }
-  PackedWeights& stored = packed_[key] = weights;
+  choose_paired_panels(sizes, weights.pairing);
+  PackedWeights& stored = packed_[key] = std::move(weights);
   if (last_ != nullptr) last_->next = &stored;
   last_ = &stored;
   return stored;

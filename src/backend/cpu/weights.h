@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "backend/cpu/gemm.h"
+#include "backend/cpu/paired_product.h"
 #include "base/thread_pool.h"
 
 namespace camshaft::cpu {
@@ -28,6 +28,8 @@ class PanelLayout {
   PanelLayout() = default;
   /// `columns` are those of one group. Where it costs little, `threads` get the same number of panels each.
   PanelLayout(const Gemm& gemm, int64_t groups, int64_t columns, int threads);
+  /// Panels of two vectors, and perhaps one of three.
+  static PanelLayout for_pairing(const Gemm& gemm, int64_t columns);
 
   int64_t count() const { return groups_ * per_group_; }
   int64_t total_width() const { return groups_ * vectors_ * floats_per_vector_; }
@@ -49,6 +51,16 @@ class PanelLayout {
   int64_t per_group_ = 0;
 };
 
+/// What a paired product needs to know of its weights.
+struct Pairing {
+  /// The typical root mean square of a panel, or 0 if none can be paired.
+  float size = 0;
+  /// By panel: whether it can.
+  std::vector<bool> suits;
+  /// By position in the panels' total width.
+  std::vector<float> column_terms;
+};
+
 /// Panels of [`depth`, width], one after another.
 struct PackedWeights {
   float* data = nullptr;
@@ -56,6 +68,7 @@ struct PackedWeights {
   int64_t depth = 0;
   /// What was packed next, and so is probably read next.
   const PackedWeights* next = nullptr;
+  Pairing pairing;
 
   float* of(const Panel& panel) const { return data + panel.position * depth; }
   int64_t size() const { return panels.total_width() * depth; }

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/convert.h"
+#include "compiler/compiler.h"
 #include "ops/math.h"
 #include "ops/movement.h"
 #include "ops/window.h"
@@ -81,6 +82,65 @@ TEST_P(EveryBackend, ProductAppliesEachEpilogue) {
     });
     expect_matches_reference(model, GetParam(), one_input_each({{1, depth}, {11, depth}, {131, depth}}));
   }
+}
+
+TEST_P(EveryBackend, WideProductsTakeEveryDepthAndEpilogue) {
+  for (const auto& [depth, columns] : {std::pair{48, 96}, {53, 103}, {100, 150}, {787, 97}}) {
+    SCOPED_TRACE(format("{} x {}", depth, columns));
+    const Model model = trace({f32("rows", depth)}, [columns = columns](const Values& in) {
+      const auto layer = [&](uint64_t seed) { return dense_layer(in[0], columns, seed); };
+      return in[0].dim(1) == 53 ? with_each_epilogue(layer) : Values{tanh(layer(1)), relu(layer(2))};
+    });
+    expect_matches_reference(model, GetParam(),
+                             one_input_each({{12, depth}, {17, depth}, {depth > 99 ? 23 : 250, depth}}));
+  }
+}
+
+/// Judges each row by its own size.
+void expect_each_row_close(const Model& model, const Options& options, const Tensor& x) {
+  const Tensor got = run(compile(model(), options), {x})[0];
+  const Tensor expected = run_reference(model, {x})[0];
+  const int64_t columns = expected.shape()[1];
+  for (int64_t row = 0; row < expected.shape()[0]; ++row) {
+    const auto row_of = [&](const Tensor& matrix) { return gather_strided(matrix, {columns}, {1}, row * columns); };
+    EXPECT_TRUE(is_close(row_of(got), row_of(expected))) << "row " << row;
+  }
+}
+
+TEST_P(EveryBackend, ProductKeepsRowsOfAnySizeAccurate) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const Model model =
+      trace({f32(13, 64)}, [](const Values& in) { return Values{matmul(in[0], random_weights(in[0], {64, 96}, 1))}; });
+  for (const float factor : {0.0F, 1e-30F, 1e-7F, 1e7F, 1e30F, kInfinity, std::numeric_limits<float>::quiet_NaN()}) {
+    SCOPED_TRACE(factor);
+    const Tensor x = random_tensor({13, 64}, 2);
+    for (float& value : x.values<float>().subspan(5 * 64, factor == kInfinity ? 1 : 64)) value *= factor;
+    expect_each_row_close(model, GetParam(), x);
+  }
+}
+
+TEST_P(EveryBackend, ProductKeepsUnevenWeightsAccurate) {
+  const Tensor x = random_tensor({13, 64}, 1);
+  for (int64_t row = 0; row < 13; ++row) x.values<float>()[row * 64 + 7] *= 1e6F;
+  const Model silences_an_input = trace({f32(13, 64)}, [](const Values& in) {
+    const Tensor weights = random_tensor({64, 128}, 2);
+    for (float& weight : weights.values<float>().subspan(7 * 128, 128)) weight *= 1e-6F;
+    return Values{matmul(in[0], constant(in[0].module(), weights))};
+  });
+  expect_each_row_close(silences_an_input, GetParam(), x);
+  const Model has_a_faint_column = trace({f32(13, 64)}, [](const Values& in) {
+    const Tensor weights = random_tensor({64, 128}, 3);
+    for (int64_t k = 0; k < 64; ++k) weights.values<float>()[k * 128 + 40] *= 1e-6F;
+    return Values{slice(matmul(in[0], constant(in[0].module(), weights)), 1, 40, 1)};
+  });
+  expect_matches_reference(has_a_faint_column, GetParam(), one_input_each({{13, 64}}));
+}
+
+TEST_P(EveryBackend, WideConvolutionJoinsItsTaps) {
+  const Model model = trace({f32(1, "h", 9, 21)}, [](const Values& in) -> Values {
+    return {convolve(in[0], {100, {3, 3}, padded(1, 2)}), convolve(in[0], {96, {7, 7}, padded(3, 2)})};
+  });
+  expect_matches_reference(model, GetParam(), one_input_each({{1, 7, 9, 21}}));
 }
 
 TEST_P(EveryBackend, ProductKeepsNanThroughAClamp) {
