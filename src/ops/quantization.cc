@@ -41,8 +41,9 @@ Type product_type(Value x, const Dim& columns, DType dtype) {
   return type;
 }
 
-Values decompose_integer_matmul(const Node& node) {
-  return {matmul(cast(node.inputs[0], DType::kI32), cast(node.inputs[1], DType::kI32))};
+Values decompose_widening_matmul(const Node& node) {
+  const DType sums = node.types[0].dtype;
+  return {matmul(cast(node.inputs[0], sums), cast(node.inputs[1], sums))};
 }
 
 /// [N, output..., taps * C].
@@ -85,7 +86,14 @@ Values decompose_block_matmul(const Node& node) {
   return {matmul(operands.x, swap_axes(matrix, 0, 1))};
 }
 
-const CompositeRegistration kIntegerMatMul("integer_matmul", decompose_integer_matmul);
+Values decompose_minifloat_block_matmul(const Node& node) {
+  const Quantization blocks = {node.inputs[2], {}, 1, node.attributes.integer("block_size")};
+  return {matmul(node.inputs[0], swap_axes(dequantize(node.inputs[1], blocks, node.inputs[0].dtype()), 0, 1))};
+}
+
+const CompositeRegistration kMinifloatBlockMatMul("minifloat_block_matmul", decompose_minifloat_block_matmul);
+const CompositeRegistration kFloat8MatMul("float8_matmul", decompose_widening_matmul);
+const CompositeRegistration kIntegerMatMul("integer_matmul", decompose_widening_matmul);
 const CompositeRegistration kIntegerConv("integer_conv", decompose_integer_conv);
 const CompositeRegistration kBlockMatMul("block_matmul", decompose_block_matmul);
 
@@ -206,6 +214,15 @@ Value block_matmul(const BlockMatMul& operands) {
   if (zero_points) inputs.push_back(require_shape(cast(zero_points, DType::kF32), blocks, "the zero points"));
   return composite("block_matmul", inputs, {product_type(x, blocks[0], x.dtype())},
                    {{"bits", bits}, {"block_size", block_size}})[0];
+}
+
+Value minifloat_block_matmul(Value x, Value codes, Value scales, int64_t block_size) {
+  return composite("minifloat_block_matmul", {x, codes, scales}, {product_type(x, codes.dim(0), x.dtype())},
+                   {{"block_size", block_size}})[0];
+}
+
+Value float8_matmul(Value a, Value b) {
+  return composite("float8_matmul", {a, b}, {product_type(a, b.dim(1), DType::kF32)})[0];
 }
 
 }  // namespace camshaft::ops

@@ -60,4 +60,11 @@ struct BlockMatMul {
 /// [..., N], of x's type.
 Value block_matmul(const BlockMatMul& operands);
 
+/// The composite "minifloat_block_matmul": likewise for `codes` [N, K] of float4_e2m1 or float8_e4m3, with no zero
+/// points.
+Value minifloat_block_matmul(Value x, Value codes, Value scales, int64_t block_size);
+
+/// The composite "float8_matmul": a [..., K] times b [K, N], both float8_e4m3, in float32.
+Value float8_matmul(Value a, Value b);
+
 }  // namespace camshaft::ops

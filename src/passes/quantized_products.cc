@@ -34,14 +34,22 @@ Value behind_views(Value x) {
   return x;
 }
 
+bool is_code(DType dtype) {
+  return is_integer(dtype) ? bit_width(dtype) <= 8 : dtype == DType::kF4E2M1 || dtype == DType::kF8E4M3;
+}
+
+/// A product of 16-bit floats may take the values as they were before rounding.
 std::optional<Dequantized> as_dequantized(Value x, int views_left = kMaxViews) {
+  if (x.is(Op::kCast) && (x.dtype() == DType::kF16 || x.dtype() == DType::kBF16)) x = x.input(0);
   if (is_view(x.node().op) && views_left > 0) {
     std::optional<Dequantized> inner = as_dequantized(x.input(0), views_left - 1);
     if (!inner) return std::nullopt;
     for (Value* part : {&inner->codes, &inner->zero, &inner->scale}) {
       if (*part)
-        *part = emit(x.module(),
-                     {.op = x.node().op, .inputs = {*part}, .attributes = x.node().attributes, .types = {x.type()}});
+        *part = emit(x.module(), {.op = x.node().op,
+                                  .inputs = {*part},
+                                  .attributes = x.node().attributes,
+                                  .types = {{part->dtype(), x.shape()}}});
     }
     return inner;
   }
@@ -50,7 +58,7 @@ std::optional<Dequantized> as_dequantized(Value x, int views_left = kMaxViews) {
     const Value centered = x.input(side);
     const bool has_zero = centered.is(Fn::kSub);
     const Value real = has_zero ? centered.input(0) : centered;
-    if (real.is(Op::kCast) && is_integer(real.input(0).dtype()) && bit_width(real.input(0).dtype()) <= 8) {
+    if (real.is(Op::kCast) && is_code(real.input(0).dtype()) && !(has_zero && is_float(real.input(0).dtype()))) {
       return Dequantized{real.input(0), has_zero ? centered.input(1) : Value(), x.input(1 - side)};
     }
   }
@@ -83,6 +91,7 @@ int64_t run_length(Value x, int axis, int views_left = kMaxViews) {
   if (!x) return Dim::kHighest;
   const Node& node = x.node();
   const int64_t size = x.dim(axis).value();
+  if (x.is(Op::kCast) && views_left > 0) return run_length(x.input(0), axis, views_left - 1);
   if (!is_view(node.op) || views_left == 0 || !constant_sizes(x.input(0).shape())) return 1;
   const Value source = x.input(0);
   switch (node.op) {
@@ -153,14 +162,17 @@ Window window_of(const Node& conv) {
   return window;
 }
 
-Value in_integers(const Node& node, const Dequantized& dequantized_weights) {
+Value with_quantized_input(const Node& node, const Dequantized& dequantized_weights) {
   const bool is_conv = node.op == Op::kConv;
   const std::optional<Dequantized> x = as_per_tensor(node.inputs[0]);
   const std::optional<Dequantized> weights = x ? as_per_channel(dequantized_weights, is_conv ? 0 : 1) : std::nullopt;
-  if (!weights) return {};
-  const Value sums = is_conv ? integer_conv(x->codes, weights->codes, x->zero, weights->zero, window_of(node), 1)
-                             : integer_matmul(x->codes, weights->codes, x->zero, weights->zero);
-  return reshape(cast(sums, DType::kF32) * (x->scale * weights->scale), node.types[0].shape);
+  const bool is_float8 = x && is_float(x->codes.dtype());
+  if (!weights || is_float8 != is_float(weights->codes.dtype()) || (is_float8 && is_conv)) return {};
+  const Value sums = is_float8 ? float8_matmul(x->codes, weights->codes)
+                     : is_conv ? integer_conv(x->codes, weights->codes, x->zero, weights->zero, window_of(node), 1)
+                               : integer_matmul(x->codes, weights->codes, x->zero, weights->zero);
+  const Value real = cast(sums, DType::kF32) * (x->scale * weights->scale);
+  return reshape(cast(real, node.types[0].dtype), node.types[0].shape);
 }
 
 /// The unsigned [N, K] `codes` as BlockMatMul wants them.
@@ -174,7 +186,9 @@ Value pack_codes(Value codes, int64_t bits, int64_t block_size) {
   return squeeze(bytes, {3});
 }
 
-Value with_packed_weights(Value x, const Dequantized& weights) {
+Value with_packed_weights(const Node& node, const Dequantized& weights) {
+  if (node.op != Op::kMatMul) return {};
+  const Value x = node.inputs[0];
   const int64_t depth = weights.codes.dim(0).value();
   const int64_t run = std::min(run_length(weights.scale, 0), run_length(weights.zero, 0));
   const int64_t block_size = run >= depth
@@ -183,6 +197,8 @@ Value with_packed_weights(Value x, const Dequantized& weights) {
   if (block_size < kMinBlockSize || !behind_views(weights.codes).is(Op::kConstant)) return {};
   const auto per_block = [&](Value full) { return swap_axes(slice_range(full, 0, 0, depth, block_size), 0, 1); };
   const DType dtype = weights.codes.dtype();
+  if (is_float(dtype))
+    return minifloat_block_matmul(x, swap_axes(weights.codes, 0, 1), per_block(weights.scale), block_size);
   const double lift = -lowest_finite(dtype);
   BlockMatMul operands{.x = x, .scales = per_block(weights.scale), .bits = bit_width(dtype), .block_size = block_size};
   operands.weights = pack_codes(cast(swap_axes(weights.codes, 0, 1), DType::kU8) + lift, operands.bits, block_size);
@@ -192,15 +208,11 @@ Value with_packed_weights(Value x, const Dequantized& weights) {
   return block_matmul(operands);
 }
 
-Value quantized_product(const Node& node) {
+std::optional<Dequantized> quantized_weights(const Node& node) {
   const bool is_matmul = node.op == Op::kMatMul && node.inputs[1].rank() == 2;
   if (!is_matmul && (node.op != Op::kConv || node.attributes.integer("groups") != 1)) return {};
   const std::optional<Sizes> shape = constant_sizes(node.inputs[1].shape());
-  const std::optional<Dequantized> weights =
-      shape && element_count(*shape) > 0 ? as_dequantized(node.inputs[1]) : std::nullopt;
-  if (!weights) return {};
-  const Value result = in_integers(node, *weights);
-  return !result && is_matmul ? with_packed_weights(node.inputs[0], *weights) : result;
+  return shape && element_count(*shape) > 0 ? as_dequantized(node.inputs[1]) : std::nullopt;
 }
 
 }  // namespace
@@ -208,11 +220,15 @@ Value quantized_product(const Node& node) {
 void use_quantized_products(Module& module, const SupportQuery& support) {
   rewrite(module, [&](const Node& node) -> std::optional<Values> {
     const std::vector<Node*>& nodes = module.current_graph().nodes;
-    const auto first_new = std::ssize(nodes);
-    const Value result = quantized_product(node);
+    const std::optional<Dequantized> weights = quantized_weights(node);
+    if (!weights) return std::nullopt;
     const auto can_run = [&](const Node* added) { return added->op != Op::kComposite || support(*added).has_kernel; };
-    if (!result || !std::all_of(nodes.begin() + first_new, nodes.end(), can_run)) return std::nullopt;
-    return Values{result};
+    for (const auto form : {with_quantized_input, with_packed_weights}) {
+      const auto first_new = std::ssize(nodes);
+      const Value result = form(node, *weights);
+      if (result && std::all_of(nodes.begin() + first_new, nodes.end(), can_run)) return Values{result};
+    }
+    return std::nullopt;
   });
   remove_dead_nodes(module);
 }

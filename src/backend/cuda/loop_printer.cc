@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/cuda/quantized/shortcuts.h"
 #include "backend/cuda/scalar_code.h"
 #include "base/format.h"
 
@@ -211,6 +212,9 @@ std::string LoopPrinter::store(int i) const {
 
 std::string LoopPrinter::statement(int i) const {
   const Instruction& op = loop_.code[i];
+  // In a loop that reduces, a value from before a reduction may be gone.
+  if (const auto text = loop_.reduces() ? std::nullopt : shortcut(loop_, op, [&](int k) { return value(k); }))
+    return assignment(i, *text);
   switch (op.kind) {
     case Kind::kLoad:
       return load(i, format("{} + {}", source_.read(op.access), position(op.access)));

@@ -50,6 +50,7 @@ std::string value_type(DType dtype) { return storage_type(computed_as(dtype)); }
 
 std::string decoded(const std::string& element, DType stored) {
   if (is_half(stored)) return format("to_float({})", element);
+  if (stored == DType::kF8E4M3) return format("to_float(e4m3{{{}}})", element);
   if (is_minifloat(stored)) return format("float(scalar::decode({}, {}))", element, minifloat(stored));
   return stored == DType::kBool || is_sub_byte_integer(stored) ? wrapped(element, stored) : element;
 }
@@ -60,6 +61,7 @@ std::string encoded(const std::string& value, DType from, DType stored) {
   if (is_half(stored) && fits_float) return format("from_float<{}>({})", storage_type(stored), value);
   if (is_half(stored))
     return format("{}{{u16(scalar::encode({}, {}))}}", storage_type(stored), value, minifloat(stored));
+  if (stored == DType::kF8E4M3 && fits_float) return format("from_float<e4m3>({}).bits", value);
   if (is_minifloat(stored)) return format("u8(scalar::encode({}, {}))", value, minifloat(stored));
   if (is_sub_byte_integer(stored))
     return format("{}({} & {})", storage_type(stored), value, (1 << bit_width(stored)) - 1);
@@ -70,6 +72,8 @@ std::string cast(const std::string& value, DType from, DType to) {
   if (is_float(to)) return decoded(encoded(value, from, to), to);
   if (from == to) return value;
   if (!is_float(from) || to == DType::kBool) return wrapped(value, to);
+  // The instruction differs for NaN alone, and only in its highest bit.
+  if (computed_as(from) == DType::kF32 && bit_width(to) < 64) return wrapped(format("__float2ll_rz({})", value), to);
   return wrapped(format("scalar::float_to_integer({}, {})", value, to == DType::kU64), to);
 }
 

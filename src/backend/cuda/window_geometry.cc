@@ -27,7 +27,7 @@ WindowGeometry::WindowGeometry(const Step& step) : input(step.inputs[0]) {
   }
   const Shape& weights = step.inputs[1].shape;
   kernel = {weights[1].value(), weights[2].value()};
-  groups = attributes.integer("groups");
+  if (step.kind == Step::Kind::kConv) groups = attributes.integer("groups");
 }
 
 bool WindowGeometry::is_pointwise() const {

@@ -51,7 +51,7 @@ class Calibrator {
     const std::vector<Sample> all = split_samples(engine, samples);
     for (size_t i = 0; i < all.size(); ++i) (i % 2 == 0 ? fitting_ : held_out_).push_back(all[i]);
     expected_ = run_samples(build(uniform(Format::kFull)), held_out_);
-    if (engine.options().device.is_cpu()) prepare_int8();
+    prepare_int8();
   }
 
   /// As near to `format` as each layer can come.
@@ -200,9 +200,6 @@ CalibratedEngine calibrate(const Engine& engine, const Calibration& calibration)
   const std::optional<double>& tolerance = calibration.tolerance;
   if (tolerance && (!std::isfinite(*tolerance) || *tolerance < 0))
     reject("tolerance: expected 0 or more, got {}", *tolerance);
-  if (!tolerance && !engine.options().device.is_cpu()) {
-    fail(Code::kUnimplemented, "int8 has kernels on the CPU alone; on a GPU use fp16, or give a tolerance");
-  }
   const EnclosingProgress progress({"calibrating"});
   const Calibrator calibrator(engine, calibration.samples);
   return calibrator.finish(tolerance ? calibrator.fastest_within(kMargin * *tolerance)

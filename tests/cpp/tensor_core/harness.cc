@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "base/convert.h"
 #include "compiler/compiler.h"
 #include "ops/math.h"
 
@@ -22,9 +23,10 @@ void TensorCores::SetUp() {
   if (error.find("libcamshaft_cuda") != std::string::npos) GTEST_SKIP() << error;
 }
 
-size_t TensorCores::check(const Model& model, const std::vector<Shapes>& runs) const {
+size_t TensorCores::check(const Model& model, const std::vector<Shapes>& runs, const std::string& kernel) const {
   const Options options = gpu_options(precision, architecture);
   const Engine engine = compile(model(), options);
+  EXPECT_THAT(engine.steps(), testing::Contains(testing::Field(&StepInfo::name, testing::HasSubstr(kernel))));
   if (!options.arch.empty()) return engine.steps().size();
 
   const double tolerance = precision == Precision::kBf16 ? 2e-2 : precision == Precision::kFp32 ? 1e-5 : 3e-3;
@@ -32,7 +34,8 @@ size_t TensorCores::check(const Model& model, const std::vector<Shapes>& runs) c
     SCOPED_TRACE(join(shapes, " ", [](const Sizes& shape) { return to_string(shape); }));
     std::vector<Tensor> inputs;
     for (const Sizes& shape : shapes) {
-      inputs.push_back(random_tensor(shape, inputs.size() + 1, 1, *engine.inputs()[inputs.size()].dtype));
+      const DType dtype = *engine.inputs()[inputs.size()].dtype;
+      inputs.push_back(random_tensor(shape, inputs.size() + 1, is_integer(dtype) ? highest_finite(dtype) : 1, dtype));
     }
     const std::vector<Tensor> expected = run_reference(model, inputs);
     const std::vector<Tensor> got = run(engine, inputs);

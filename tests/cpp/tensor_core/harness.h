@@ -13,8 +13,8 @@ class TensorCores : public testing::Test {
  protected:
   void SetUp() override;
 
-  /// Gives the number of kernels.
-  size_t check(const Model& model, const std::vector<Shapes>& runs) const;
+  /// Gives the number of kernels, of which one must have `kernel` in its name.
+  size_t check(const Model& model, const std::vector<Shapes>& runs, const std::string& kernel = "") const;
 
   Precision precision = Precision::kFp16;
   std::string architecture = "sm_90";

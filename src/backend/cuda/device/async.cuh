@@ -19,6 +19,10 @@ INLINE void store_shared(u32 address, uint4 value) {
 INLINE void copy_async(u32 target, const void* source, u32 bytes = 16) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source), "r"(bytes) : "memory");
 }
+/// For 16 bytes that many threads read, which should stay in the first-level cache.
+INLINE void copy_cached_async(u32 target, const void* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
+}
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int kPendingGroups>
 INLINE void await_copies() {
@@ -113,11 +117,15 @@ INLINE u32 address_in_block(u32 address, u32 rank) {
   return result;
 }
 
-/// Stores four floats in block `rank` of the cluster, and counts their bytes on its `barrier`.
-INLINE void send_to_block(u32 rank, u32 target, const float* values, Barrier barrier) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
+INLINE u32 bits_of(float x) { return __float_as_uint(x); }
+INLINE u32 bits_of(i32 x) { return x; }
+
+/// Stores four sums in block `rank` of the cluster, and counts their bytes on its `barrier`.
+template <class Sum>
+INLINE void send_to_block(u32 rank, u32 target, const Sum* values, Barrier barrier) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
                    address_in_block(target, rank)),
-               "r"(address_in_block(barrier.address, rank)), "f"(values[0]), "f"(values[1]), "f"(values[2]),
-               "f"(values[3])
+               "r"(address_in_block(barrier.address, rank)), "r"(bits_of(values[0])), "r"(bits_of(values[1])),
+               "r"(bits_of(values[2])), "r"(bits_of(values[3]))
                : "memory");
 }

@@ -3,21 +3,23 @@
 // Producer threads fill a ring of stages in shared memory, starting on the weights before the previous kernel has
 // finished. Each group of four consumer warps multiplies 64 rows and runs the epilogue from its registers. With a
 // split, the blocks of a cluster take a range of steps each, and send each part of their sums to the block that owns
-// it.
+// it. Weights in blocks reach a stage as codes, which the consumers decode while the last step is multiplied.
 #pragma once
 
 #include "gemm_operands.cuh"
 #include "row_moments.cuh"
+#include "weight_formats.cuh"
 
 struct PackedWeights {
   const void* data;
-  /// Rows of 128 bytes per step.
+  /// In each step.
   u32 padded_columns;
   /// Sibling products share a launch, and each has a range of its column tiles.
   u32 first_tile;
 };
 
-/// Config has Operand, kRows, kColumns, kStages, kSplit, kSteps, kFetch, kIsHopper, kIsPersistent and kEpiloguesAhead.
+/// Config has Operand, Format, kRows, kColumns, kStages, kSplit, kSteps, kFetch, kIsHopper, kIsPersistent and
+/// kEpiloguesAhead.
 template <class Config>
 class Gemm {
  public:
@@ -98,7 +100,7 @@ class Gemm {
     constexpr bool kKeepsParts = loaded_before(0) == kOwnedRuns && !Config::kIsPersistent && kGroups <= 32;
     if constexpr (!kKeepsParts) standardize();
 
-    float sums[kColumns / 2] = {};
+    Sum sums[kColumns / 2] = {};
     multiply(sums);
     if constexpr (kSplit > 1) send(sums);
     if constexpr (kKeepsParts) standardize();
@@ -106,9 +108,9 @@ class Gemm {
 
     UNROLL for (int i = 0; i < kOwnedRuns; ++i) {
       if (owned_part(i) < kParts && row_of(i) < rows_ && column_of(i, tile) < columns) {
-        const Vector<float, 8> run = kSplit > 1 ? add_received(i) : run_of(sums, i);
-        float results[3 * 8];
-        UNROLL for (int j = 0; j < 3 * 8; ++j) results[j] = j < 8 ? run[j] : moments[i % kOwnedRows][j / 8 - 1];
+        const Vector<Sum, 8> run = kSplit > 1 ? add_received(i) : run_of(sums, i);
+        Sum results[3 * 8];
+        UNROLL for (int j = 0; j < 3 * 8; ++j) results[j] = j < 8 ? run[j] : Sum(moments[i % kOwnedRows][j / 8 - 1]);
         epilogues[i].finish(arguments, row(i), column(i), results);
         measure(row(i), column(i), epilogues[i].out);
       }
@@ -121,6 +123,8 @@ class Gemm {
 
  private:
   using T = typename Config::Operand;
+  using Sum = SumOf<T>;
+  using Format = typename Config::Format;
   static constexpr int kRows = Config::kRows;
   static constexpr int kColumns = Config::kColumns;
   static constexpr int kStages = Config::kStages;
@@ -147,11 +151,14 @@ class Gemm {
 
   static constexpr int kLeftBytes = kRows * 128;
   static constexpr int kRightBytes = kColumns * 128;
-  static constexpr int kInboxOffset = kStages * (kLeftBytes + kRightBytes);
+  static constexpr int kWeightBytes = kColumns * Format::kColumnBytes;
+  static constexpr int kCodesOffset = kStages * (kLeftBytes + kRightBytes);
+  static constexpr int kInboxOffset = kCodesOffset + (Format::kIsCoded ? kStages * kWeightBytes : 0);
   static constexpr int kBarrierOffset = kInboxOffset + (kSplit > 1 ? kOwnedParts * kSplit * kPartBytes : 0);
 
   INLINE u32 left(u32 stage) const { return base_ + stage * (kLeftBytes + kRightBytes); }
   INLINE u32 right(u32 stage) const { return left(stage) + kLeftBytes; }
+  INLINE static u32 codes_offset(u32 stage) { return kCodesOffset + stage * kWeightBytes; }
   INLINE Barrier full(u32 stage) const { return {base_ + kBarrierOffset + stage * 16}; }
   INLINE Barrier empty(u32 stage) const { return {full(stage).address + 8}; }
   INLINE Barrier received() const { return full(kStages); }
@@ -167,20 +174,23 @@ class Gemm {
   }
   INLINE u32 column_of(int i, u32 tile) const { return tile * kColumns + owned_run(i) / 2 * 32 + lane() % 4 * 8; }
 
-  INLINE static Vector<float, 8> run_of(const float (&sums)[kColumns / 2], int run) {
-    Vector<float, 8> result;
+  INLINE static Vector<Sum, 8> run_of(const Sum (&sums)[kColumns / 2], int run) {
+    Vector<Sum, 8> result;
     UNROLL for (int i = 0; i < 8; ++i) result[i] = sums[run / 2 * 16 + i / 2 * 4 + run % 2 * 2 + i % 2];
     return result;
   }
 
   INLINE void fetch_weights(u32 stage, const u8* source) const {
+    const u32 target = Format::kIsCoded ? base_ + codes_offset(stage) : right(stage);
     if constexpr (Config::kIsHopper) {
       if (!kIsMapped && producer_thread() != 0) return;
-      full(stage).arrive_expecting(kRightBytes + (kIsMapped ? kLeftBytes : 0));
-      copy_bulk(right(stage), source, kRightBytes, full(stage));
+      full(stage).arrive_expecting(kWeightBytes + (kIsMapped ? kLeftBytes : 0));
+      copy_bulk(target, source, kWeightBytes, full(stage));
     } else {
-      UNROLL for (int i = 0; i < kRightBytes; i += kFetchThreads * 16) {
-        copy_async(right(stage) + i + producer_thread() * 16, source + i + producer_thread() * 16);
+      UNROLL for (int i = 0; i < kWeightBytes; i += kFetchThreads * 16) {
+        const u32 offset = i + producer_thread() * 16;
+        if (i + kFetchThreads * 16 <= kWeightBytes || offset < kWeightBytes)
+          copy_async(target + offset, source + offset);
       }
       full(stage).arrive_after_copies();
     }
@@ -197,15 +207,16 @@ class Gemm {
   INLINE void run_ring(const PackedWeights& weights, FetchLeft fetch_left) {
     const u32 first_column = (column_tile() - weights.first_tile) * kColumns;
     const auto weights_at = [&](u32 step) {
+      const u64 packed_step = (first_step_ + step) / (Format::kTerms / kStepDepth<T>);
       return static_cast<const u8*>(weights.data) +
-             (u64(first_step_ + step) * weights.padded_columns + first_column) * 128;
+             (packed_step * weights.padded_columns + first_column) * Format::kColumnBytes;
     };
     const u32 early_steps = is_first_tile() ? min(steps_, u32(kStages)) : 0;
     _Pragma("unroll 1") for (u32 step = 0; step < early_steps; ++step) fetch_weights(step, weights_at(step));
     if constexpr (Config::kIsHopper && !Config::kIsPersistent) {
       if (first_row() == 0 && (kIsMapped || producer_thread() == 0)) {
         _Pragma("unroll 1") for (u32 step = kStages; step < steps_; ++step) {
-          prefetch_bulk_to_l2(weights_at(step), kRightBytes);
+          prefetch_bulk_to_l2(weights_at(step), kWeightBytes);
         }
       }
     }
@@ -226,11 +237,45 @@ class Gemm {
     if (kReusesStages && lane() == 0) empty(stage).arrive();
   }
 
-  INLINE void multiply(float (&sums)[kColumns / 2]) {
+  /// Hopper adds 8-bit floats with about 14 bits, so those sums are moved to ordinary ones every few steps.
+  INLINE void multiply(Sum (&sums)[kColumns / 2]) {
+    constexpr u32 kRoughSteps = 2;
+    if constexpr (kIsSame<T, e4m3> && Config::kIsHopper) {
+      _Pragma("unroll 1") for (u32 step = 0; step < steps_; step += kRoughSteps) {
+        Sum rough[kColumns / 2] = {};
+        multiply_steps<true>(rough, min(kRoughSteps, steps_ - step));
+        UNROLL for (int i = 0; i < kColumns / 2; ++i) sums[i] += rough[i];
+      }
+    } else {
+      multiply_steps<Config::kIsPersistent>(sums, steps_);
+    }
+  }
+
+  /// All the consumers share the work. A step of TF32 is half a step of codes.
+  INLINE void decode_weights(u32 step) const {
+    constexpr int kQuarters = kStepDepth<T> / 16;
+    constexpr int kChunks = 16 / kChunk<T>;
+    UNROLL for (int first = 0; first < kColumns * kQuarters; first += kWarps * 32) {
+      const u32 position = (first + threadIdx.x) / kQuarters;
+      const u32 part = threadIdx.x % kQuarters;
+      if (first + kWarps * 32 > kColumns * kQuarters && position >= kColumns) break;
+      const auto fragment = Format::read(shared_memory + codes_offset(stage_), position, step * kQuarters % 4 + part);
+      UNROLL for (int i = 0; i < kChunks; ++i) {
+        *reinterpret_cast<uint4*>(shared_memory + (right(stage_) - base_) + swizzled(position, part * kChunks + i)) =
+            Format::operands(fragment, i);
+      }
+    }
+    if constexpr (Config::kIsHopper) fence_async_proxy();
+    asm volatile("bar.sync 1, %0;" ::"n"(kWarps * 32) : "memory");
+  }
+
+  template <bool kHasSequel>
+  INLINE void multiply_steps(Sum (&sums)[kColumns / 2], u32 steps) {
     if constexpr (Config::kIsHopper) pin_registers(sums);
     u32 previous = 0;
-    _Pragma("unroll 1") for (u32 step = 0; step < steps_; ++step) {
+    _Pragma("unroll 1") for (u32 step = 0; step < steps; ++step) {
       full(stage_).wait(parity_);
+      if constexpr (Format::kIsCoded) decode_weights(first_step_ + step);
       if constexpr (Config::kIsHopper) {
         start_group_step(sums, stage_);
         if constexpr (kReusesStages) await_group_multiplies<1>();
@@ -246,11 +291,11 @@ class Gemm {
     if constexpr (Config::kIsHopper) {
       await_group_multiplies<0>();
       pin_registers(sums);
-      if constexpr (Config::kIsPersistent) release(previous);
+      if constexpr (kHasSequel) release(previous);
     }
   }
 
-  INLINE void start_group_step(float (&sums)[kColumns / 2], u32 stage) const {
+  INLINE void start_group_step(Sum (&sums)[kColumns / 2], u32 stage) const {
     if constexpr (!kIsMapped) fence_async_proxy();
     const u64 a = matrix_descriptor(left(stage) + warp_ / 4 * 64 * 128);
     const u64 b = matrix_descriptor(right(stage));
@@ -259,7 +304,7 @@ class Gemm {
     commit_group_multiplies();
   }
 
-  INLINE void run_warp_step(float (&sums)[kColumns / 2], u32 stage) const {
+  INLINE void run_warp_step(Sum (&sums)[kColumns / 2], u32 stage) const {
     UNROLL for (int chunk = 0; chunk < 8; chunk += 2) {
       const uint4 a = load_matrices(left(stage) + swizzled(warp_ * 16 + lane() % 16, chunk + lane() / 16));
       UNROLL for (int column = 0; column < kColumns; column += 16) {
@@ -276,22 +321,22 @@ class Gemm {
     return kInboxOffset + (slot * kSplit + sender) * kPartBytes + lane() * 16;
   }
 
-  INLINE void send(const float (&sums)[kColumns / 2]) const {
+  INLINE void send(const Sum (&sums)[kColumns / 2]) const {
     UNROLL for (int run = 0; run < kRuns; ++run) {
       const u32 part = run * kWarps + warp_;
       const u32 target = base_ + inbox_offset(part / kSplit, rank_);
-      const Vector<float, 8> values = run_of(sums, run);
+      const Vector<Sum, 8> values = run_of(sums, run);
       send_to_block(part % kSplit, target, values.lanes, received());
       send_to_block(part % kSplit, target + kPartBytes / 2, values.lanes + 4, received());
     }
   }
 
-  INLINE Vector<float, 8> add_received(int i) const {
-    Vector<float, 8> total = {};
+  INLINE Vector<Sum, 8> add_received(int i) const {
+    Vector<Sum, 8> total = {};
     UNROLL for (int sender = 0; sender < kSplit; ++sender) {
       UNROLL for (int half = 0; half < 2; ++half) {
         const u8* source = shared_memory + inbox_offset(i * kWarps + warp_, sender) + half * kPartBytes / 2;
-        const Vector<float, 4> values = load_aligned<4>(reinterpret_cast<const float*>(source));
+        const Vector<Sum, 4> values = load_aligned<4>(reinterpret_cast<const Sum*>(source));
         UNROLL for (int j = 0; j < 4; ++j) total[half * 4 + j] += values[j];
       }
     }

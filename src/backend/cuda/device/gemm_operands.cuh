@@ -10,6 +10,7 @@ struct MatrixRows {
   const Stored* data;
   i64 stride;
   u32 depth;
+  static constexpr const Stored* fill = nullptr;
 
   struct Row {
     const Stored* start;
@@ -48,6 +49,8 @@ struct ImageWindows {
   u32 channels;
   u32 tap_depth;
   i64 channel_pitch;
+  /// A chunk of what lies outside the image, if not zeros. A tensor map cannot give that.
+  const Stored* fill;
 
   struct Row {
     const Stored* corner;
@@ -105,7 +108,11 @@ class ChunkFetcher {
     const u32 bytes = source_.chunk_length(k) * sizeof(T);
     UNROLL for (int i = 0; i < kCount; ++i) {
       const bool is_inside = tile_row(i) < rows_left_ && source_.contains(rows_[i], k);
-      copy_async(target + i * kRowsAtOnce * 128, source_.address(rows_[i], k), is_inside ? bytes : 0);
+      if (source_.fill != nullptr && !is_inside) {
+        copy_cached_async(target + i * kRowsAtOnce * 128, source_.fill);
+      } else {
+        copy_async(target + i * kRowsAtOnce * 128, source_.address(rows_[i], k), is_inside ? bytes : 0);
+      }
     }
     barrier.arrive_after_copies();
   }
@@ -144,9 +151,12 @@ class ElementFetcher {
   static constexpr int kCount = 8 / kParts;
 
   INLINE void fetch_chunks(u32 tile, u32 first_k, u32 first_chunk) const {
-    Vector<typename Source::Stored, kChunk<T>> chunks[kCount] = {};
+    using Stored = typename Source::Stored;
+    const Stored outside = source_.fill != nullptr ? *source_.fill : Stored{};
+    Vector<Stored, kChunk<T>> chunks[kCount];
     UNROLL for (int i = 0; i < kCount * kChunk<T>; ++i) {
       const u32 k = first_k + first_chunk * kChunk<T> + i;
+      chunks[i / kChunk<T>][i % kChunk<T>] = outside;
       if (source_.contains(row_, k)) chunks[i / kChunk<T>][i % kChunk<T>] = *source_.address(row_, k);
     }
     UNROLL for (int i = 0; i < kCount; ++i) {

@@ -21,6 +21,26 @@ INLINE float max(float a, float b) {
   return result;
 }
 
+/// For a positive divisor of ordinary size, and without the branch that zeros would take. Only where `a` or the result
+/// is below 2^-100 may the last bit differ.
+INLINE float divide(float a, float divisor, float inverse) {
+  const float estimate = mul(a, inverse);
+  return isinf(estimate) ? estimate : fmaf(-fmaf(estimate, divisor, -a), inverse, estimate);
+}
+
+/// Rounds to even or truncates, and clamps to the range of i8 or u8. NaN gives 0.
+template <class Byte, bool kRounds>
+INLINE Byte saturate(float a) {
+  i32 result;
+#define SATURATE(form) asm("cvt." form ".f32 %0, %1;" : "=r"(result) : "f"(a))
+  constexpr bool kIsSigned = Byte(-1) < 0;
+  if constexpr (kRounds && kIsSigned) SATURATE("rni.s8");
+  if constexpr (kRounds && !kIsSigned) SATURATE("rni.u8");
+  if constexpr (!kRounds && kIsSigned) SATURATE("rzi.s8");
+  if constexpr (!kRounds && !kIsSigned) SATURATE("rzi.u8");
+  return result;
+}
+
 }  // namespace exact
 
 /// Within 1e-6, for engines whose products round to 16 bits anyway.

@@ -4,12 +4,7 @@
 // out its steps. Weights go straight to registers, a round ahead, and the first round before the previous kernel ends.
 #pragma once
 
-#include "tensor_core.cuh"
-
-/// Where a column lies among the packed ones, and also which column lies at a position.
-INLINE u32 packed_position(u32 column) {
-  return column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2;
-}
+#include "weight_formats.cuh"
 
 /// Columns of packed weights: `run` consecutive ones from `first` on, then the same every `pitch`.
 struct Strip {
@@ -23,15 +18,10 @@ struct Strip {
     const u32 column = first + index / run * pitch + index % run;
     return packed_position(column);
   }
-  INLINE const u8* at_step(int step) const { return static_cast<const u8*>(data) + u64(step) * padded_columns * 128; }
+  INLINE const u8* at_step(int step, int column_bytes) const {
+    return static_cast<const u8*>(data) + u64(step) * padded_columns * column_bytes;
+  }
 };
-
-/// Each weight is read once per run, and should not push what is read again out of the cache.
-INLINE u64 streaming_policy() {
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  return policy;
-}
 
 /// Rows of the left operand in global memory.
 template <class T, class Stored, bool kIsAligned>
@@ -40,20 +30,22 @@ struct StoredRows {
   i64 stride;
   int depth;
 
-  INLINE uint4 chunk(u32 row, int k) const {
+  INLINE Vector<Stored, kChunk<T>> values(u32 row, int k) const {
     const Stored* source = data + row * stride + k;
-    return narrow_chunk<T>(kIsAligned ? load_aligned<kChunk<T>>(source) : load_vector<kChunk<T>>(source, depth - k));
+    return kIsAligned ? load_aligned<kChunk<T>>(source) : load_vector<kChunk<T>>(source, depth - k);
   }
+  INLINE uint4 chunk(u32 row, int k) const { return narrow_chunk<T>(values(row, k)); }
 };
 
 /// Rows that the block has computed for itself, as for a norm.
 template <class T, int kOffset, int kPitch>
 struct SharedRows {
   INLINE static T* start(u32 row) { return reinterpret_cast<T*>(shared_memory + kOffset) + row * kPitch; }
+  INLINE Vector<T, kChunk<T>> values(u32 row, int k) const { return load_aligned<kChunk<T>>(start(row) + k); }
   INLINE uint4 chunk(u32 row, int k) const { return *reinterpret_cast<const uint4*>(start(row) + k); }
 };
 
-/// Config has Operand, kDepth, kWarps (at least 2), kRoundSteps and kHasManyTiles (in a block).
+/// Config has Operand, Format, kDepth, kWarps (at least 2), kRoundSteps and kHasManyTiles (in a block).
 template <class Config, int kStrips>
 class Matvec {
  public:
@@ -79,10 +71,14 @@ class Matvec {
 
     for (u32 turn = 0; is_inside(position); turn ^= 1) {
       const u32 tile = position.tile;
-      float sums[kStrips][4] = {};
+      Sum sums[kStrips][4] = {};
       _Pragma("unroll 1") for (int round = 0; round < kRounds; ++round) {
         position = after({tile, round});
-        multiply_round(left, round, position, sums);
+        if constexpr (Format::kIsCoded && kIsSame<T, float>) {
+          multiply_round_in_full(left, round, position, sums);
+        } else {
+          multiply_round(left, round, position, sums);
+        }
         start_next_kernel_near_end(position);
       }
       UNROLL for (int strip = 0; strip < kStrips; ++strip) {
@@ -90,7 +86,7 @@ class Matvec {
       }
       __syncthreads();
       if (has_result(tile)) {
-        float results[kStrips] = {};
+        Sum results[kStrips] = {};
         UNROLL for (int i = 0; i < kStrips * kWarps; ++i) {
           results[i / kWarps] += partials(turn, i / kWarps, i % kWarps)[threadIdx.x];
         }
@@ -106,9 +102,11 @@ class Matvec {
 
  private:
   using T = typename Config::Operand;
+  using Sum = SumOf<T>;
+  using Format = typename Config::Format;
   static constexpr int kWarps = Config::kWarps;
   static constexpr int kRoundSteps = Config::kRoundSteps;
-  static constexpr int kSteps = (Config::kDepth + kStepDepth<T> - 1) / kStepDepth<T>;
+  static constexpr int kSteps = (Config::kDepth + Format::kTerms - 1) / Format::kTerms;
   static constexpr int kRounds = (kSteps + kWarps * kRoundSteps - 1) / (kWarps * kRoundSteps);
 
   struct Position {
@@ -119,8 +117,8 @@ class Matvec {
   INLINE static u32 lane() { return threadIdx.x % 32; }
   INLINE static u32 warp() { return threadIdx.x / 32; }
   INLINE static int step_of(int round, int slot) { return (round * kRoundSteps + slot) * kWarps + warp(); }
-  INLINE static float* partials(u32 turn, int strip, u32 warp) {
-    return reinterpret_cast<float*>(shared_memory) + ((turn * kStrips + strip) * kWarps + warp) * 64;
+  INLINE static Sum* partials(u32 turn, int strip, u32 warp) {
+    return reinterpret_cast<Sum*>(shared_memory) + ((turn * kStrips + strip) * kWarps + warp) * 64;
   }
   INLINE bool is_inside(Position position) const { return position.tile * 8 < (columns_ + 31) / 32 * 32; }
   /// A tile's columns are neighbours in memory, if the strip's runs allow.
@@ -143,21 +141,18 @@ class Matvec {
   INLINE void load_weights(Position position, int slot) {
     const int step = step_of(position.round, slot);
     if (!is_inside(position) || step >= kSteps) return;
-    UNROLL for (int i = 0; i < kStrips * 2; ++i) {
-      const u32 offset = swizzled(packed_row(i / 2, position.tile, lane() / 4), lane() % 4 + i % 2 * 4);
-      uint4& target = weights_[slot][i / 2][i % 2];
-      asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
-                   : "=r"(target.x), "=r"(target.y), "=r"(target.z), "=r"(target.w)
-                   : "l"(strips_[i / 2].at_step(step) + offset), "l"(streaming_policy()));
+    UNROLL for (int i = 0; i < kStrips; ++i) {
+      Format::load(weights_[slot][i], strips_[i].at_step(step, Format::kColumnBytes),
+                   packed_row(i, position.tile, lane() / 4), lane() % 4);
     }
   }
 
   /// Which of a step's terms an instruction sums is free, as long as both operands agree.
   template <class Rows>
-  INLINE void multiply_round(const Rows& left, int round, Position next, float (&sums)[kStrips][4]) {
+  INLINE void multiply_round(const Rows& left, int round, Position next, Sum (&sums)[kStrips][4]) {
     uint4 chunks[kRoundSteps][2] = {};
     UNROLL for (int i = 0; i < kRoundSteps * 2; ++i) {
-      const int k = (step_of(round, i / 2) * 8 + i % 2 * 4 + lane() % 4) * kChunk<T>;
+      const int k = step_of(round, i / 2) * Format::kTerms + Format::first_term(lane() % 4, i % 2);
       if (lane() / 4 < rows_ && k < Config::kDepth) chunks[i / 2][i % 2] = left.chunk(lane() / 4, k);
     }
     __syncwarp();  // Keeps the compiler from putting off some of those loads.
@@ -165,7 +160,7 @@ class Matvec {
       if (step_of(round, slot) < kSteps) {
         UNROLL for (int i = 0; i < kStrips * 2; ++i) {
           const uint4 a = chunks[slot][i % 2];
-          const uint4 b = weights_[slot][i / 2][i % 2];
+          const uint4 b = Format::operands(weights_[slot][i / 2], i % 2);
           warp_multiply<T>(sums[i / 2], {a.x, 0, a.y, 0}, b.x, b.y);
           warp_multiply<T>(sums[i / 2], {a.z, 0, a.w, 0}, b.z, b.w);
         }
@@ -174,10 +169,44 @@ class Matvec {
     }
   }
 
+  /// Without the tensor cores, row by row.
+  template <class Rows>
+  INLINE void multiply_round_in_full(const Rows& left, int round, Position next, float (&sums)[kStrips][4]) {
+    _Pragma("unroll 1") for (u32 row = 0; row < rows_; ++row) {
+      float totals[kStrips] = {};
+      Vector<float, 4> chunks[kRoundSteps][4] = {};
+      UNROLL for (int i = 0; i < kRoundSteps * 4; ++i) {
+        const int k = step_of(round, i / 4) * Format::kTerms + Format::first_term(lane() % 4, i % 4);
+        if (k < Config::kDepth) chunks[i / 4][i % 4] = left.values(row, k);
+      }
+      UNROLL for (int i = 0; i < kRoundSteps * kStrips; ++i) {
+        if (step_of(round, i / kStrips) < kSteps)
+          totals[i % kStrips] += dot(chunks[i / kStrips], weights_[i / kStrips][i % kStrips]);
+      }
+      UNROLL for (int strip = 0; strip < kStrips; ++strip) {
+        UNROLL for (int i = 1; i <= 2; ++i) totals[strip] += __shfl_xor_sync(~0u, totals[strip], i);
+        UNROLL for (int i = 0; i < 2; ++i) {
+          const float total = __shfl_sync(~0u, totals[strip], (lane() % 4 * 2 + i) * 4);
+          if (lane() / 4 == row) sums[strip][i] += total;
+        }
+      }
+    }
+    UNROLL for (int slot = 0; slot < kRoundSteps && (kRounds > 1 || Config::kHasManyTiles); ++slot)
+        load_weights(next, slot);
+  }
+
+  INLINE static float dot(const Vector<float, 4> (&chunks)[4], typename Format::Fragment& fragment) {
+    pin_registers(fragment.codes);  // Decoding once for all rows would take too many registers.
+    float total = 0;
+    UNROLL for (int i = 0; i < 16; ++i) total =
+        fmaf(chunks[i / 4][i % 4], Format::values(fragment, i / 4)[i % 4], total);
+    return total;
+  }
+
   const Strip (&strips_)[kStrips];
   u32 rows_;
   u32 columns_;
   u32 first_tile_;
   u32 blocks_;
-  uint4 weights_[kRoundSteps][kStrips][2];
+  typename Format::Fragment weights_[kRoundSteps][kStrips];
 };

@@ -19,6 +19,9 @@ struct f16 {
 struct bf16 {
   u16 bits;
 };
+struct e4m3 {
+  u8 bits;
+};
 
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -71,6 +74,28 @@ INLINE bf16 from_float<bf16>(float x) {
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
   return result;
 }
+
+#if __CUDA_ARCH__ >= 890
+INLINE float to_float(e4m3 x) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(x.bits)));
+  return to_float(f16{u16(pair)});
+}
+/// The instruction saturates, where a cast gives NaN.
+template <>
+INLINE e4m3 from_float<e4m3>(float x) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
+  return {u8(fabsf(x) > 464.0f ? pair | 0x7f : pair)};
+}
+#else
+#define E4M3_FORMAT {4, 3, 7, scalar::Minifloat::kNanIsAllOnes}
+INLINE float to_float(e4m3 x) { return scalar::decode(x.bits, E4M3_FORMAT); }
+template <>
+INLINE e4m3 from_float<e4m3>(float x) {
+  return {u8(scalar::encode(x, E4M3_FORMAT))};
+}
+#endif
 
 /// For a float32 value that is kept in float16 only to save time: finite values stay finite.
 INLINE float saturated(float x) {

@@ -1,4 +1,4 @@
-// The tensor cores' instructions, with float sums. Operands are f16, bf16, or float, which they take as TF32.
+// The tensor cores' instructions. Operands are f16, bf16, e4m3, Bytes, or float, which they take as TF32.
 //
 // In a 16 x 8 tile of sums, lane 4g + t holds columns 2t and 2t + 1 of row g, then the same of row g + 8.
 #pragma once
@@ -9,6 +9,23 @@ template <class A, class B>
 constexpr bool kIsSame = false;
 template <class A>
 constexpr bool kIsSame<A, A> = true;
+
+/// Integer operands: each side is i8 or u8.
+template <class Left, class Right>
+struct Bytes {
+  u8 bits;
+};
+
+template <class T>
+struct SumType {
+  using Type = float;
+};
+template <class Left, class Right>
+struct SumType<Bytes<Left, Right>> {
+  using Type = i32;
+};
+template <class T>
+using SumOf = typename SumType<T>::Type;
 
 /// Operands in 16 bytes.
 template <class T>
@@ -33,8 +50,8 @@ template <class T, class Stored>
 INLINE uint4 narrow_chunk(const Vector<Stored, kChunk<T>>& values) {
   if constexpr (kIsSame<T, float>) {
     return {to_tf32(values[0]), to_tf32(values[1]), to_tf32(values[2]), to_tf32(values[3])};
-  } else if constexpr (kIsSame<T, Stored>) {
-    return VectorWords<T, 8>{values}.words[0];
+  } else if constexpr (kIsSame<T, Stored> || sizeof(T) == 1) {
+    return VectorWords<Stored, kChunk<T>>{values}.words[0];
   } else {
     const auto pair = [&](int i) { return narrow_pair<T>(to_float(values[i]), to_float(values[i + 1])); };
     return {pair(0), pair(2), pair(4), pair(6)};
@@ -60,22 +77,35 @@ INLINE uint4 load_transposed_matrices(u32 address) {
   return result;
 }
 
+using SignedBySigned = Bytes<i8, i8>;
+using SignedByUnsigned = Bytes<i8, u8>;
+using UnsignedBySigned = Bytes<u8, i8>;
+using UnsignedByUnsigned = Bytes<u8, u8>;
+
+// clang-format off
+/// The type, the terms in two chunks, the instructions' names for the sums and operands, the sums' kind of register,
+/// the flags of a group's instruction, and the columns.
+#define FOR_EACH_OPERAND(X, n)                              \
+  X(f16, 16, "f32", "f16.f16", "+f", "1, 1, 1, 0, 0", n)    \
+  X(bf16, 16, "f32", "bf16.bf16", "+f", "1, 1, 1, 0, 0", n) \
+  X(float, 8, "f32", "tf32.tf32", "+f", "1, 1, 1", n)       \
+  X(e4m3, 32, "f32", "e4m3.e4m3", "+f", "1, 1, 1", n)       \
+  X(SignedBySigned, 32, "s32", "s8.s8", "+r", "1", n)       \
+  X(SignedByUnsigned, 32, "s32", "s8.u8", "+r", "1", n)     \
+  X(UnsignedBySigned, 32, "s32", "u8.s8", "+r", "1", n)     \
+  X(UnsignedByUnsigned, 32, "s32", "u8.u8", "+r", "1", n)
+// clang-format on
+
 /// One warp adds a (16 rows) times b (8 columns), over two chunks of terms, to four sums per lane.
 template <class T>
-INLINE void warp_multiply(float* sums, uint4 a, u32 b_low, u32 b_high) {
-#define WARP_MULTIPLY(depth, type)                                           \
-  asm("mma.sync.aligned.m16n8k" #depth ".row.col.f32." type "." type         \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b_low), "r"(b_high))
-  if constexpr (kIsSame<T, f16>) {
-    WARP_MULTIPLY(16, "f16");
-  } else if constexpr (kIsSame<T, bf16>) {
-    WARP_MULTIPLY(16, "bf16");
-  } else {
-    WARP_MULTIPLY(8, "tf32");
-  }
-}
+INLINE void warp_multiply(SumOf<T>* sums, uint4 a, u32 b_low, u32 b_high){
+#define WARP_MULTIPLY_FOR(Operand, depth, sum, types, kind, ...)           \
+  if constexpr (kIsSame<T, Operand>)                                       \
+    asm("mma.sync.aligned.m16n8k" #depth ".row.col." sum "." types "." sum \
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+        : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])       \
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b_low), "r"(b_high));
+    FOR_EACH_OPERAND(WARP_MULTIPLY_FOR, 8)}
 
 // The rest needs sm_90a.
 
@@ -96,31 +126,32 @@ template <int kCount>
 INLINE void pin_registers(float (&sums)[kCount]) {
   UNROLL for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
+template <int kCount, class Integer>
+INLINE void pin_registers(Integer (&words)[kCount]) {
+  UNROLL for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(words[i])::"memory");
+}
 
 // clang-format off
-#define SUMS_AT_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define SUMS_AT(i) SUMS_AT_4(i), SUMS_AT_4(i + 4), SUMS_AT_4(i + 8), SUMS_AT_4(i + 12)
-#define SUMS_32 SUMS_AT(0)
-#define SUMS_64 SUMS_32, SUMS_AT(16)
-#define SUMS_96 SUMS_64, SUMS_AT(32)
-#define SUMS_128 SUMS_96, SUMS_AT(48)
-#define SUMS_192 SUMS_128, SUMS_AT(64), SUMS_AT(80)
+#define SUMS_AT_4(k, i) k(sums[i]), k(sums[i + 1]), k(sums[i + 2]), k(sums[i + 3])
+#define SUMS_AT(k, i) SUMS_AT_4(k, i), SUMS_AT_4(k, i + 4), SUMS_AT_4(k, i + 8), SUMS_AT_4(k, i + 12)
+#define SUMS_32(k) SUMS_AT(k, 0)
+#define SUMS_64(k) SUMS_32(k), SUMS_AT(k, 16)
+#define SUMS_96(k) SUMS_64(k), SUMS_AT(k, 32)
+#define SUMS_128(k) SUMS_96(k), SUMS_AT(k, 48)
+#define SUMS_192(k) SUMS_128(k), SUMS_AT(k, 64), SUMS_AT(k, 80)
 #define TEN(d) ",%" #d "0,%" #d "1,%" #d "2,%" #d "3,%" #d "4,%" #d "5,%" #d "6,%" #d "7,%" #d "8,%" #d "9"
 #define NAMES_32 "%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17"
 #define NAMES_64 NAMES_32 ",%18,%19" TEN(2) ",%30,%31,%32,%33"
 #define NAMES_96 NAMES_64 ",%34,%35,%36,%37,%38,%39" TEN(4)
 #define NAMES_128 NAMES_96 TEN(5) ",%60,%61,%62,%63,%64,%65"
 #define NAMES_192 NAMES_128 ",%66,%67,%68,%69" TEN(7) TEN(8) ",%90,%91,%92,%93,%94,%95,%96,%97"
-#define GROUP_MULTIPLY_AS(n, types, flags)                                                               \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {" NAMES_##n "}, %0, %1, " flags ";"       \
-               : "+l"(a), "+l"(b), SUMS_##n)
+#define GROUP_MULTIPLY_FOR(Operand, depth, sum, types, kind, flags, n)                                   \
+  if constexpr (kIsSame<T, Operand>)                                                                     \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k" #depth "." sum "." types                     \
+                 " {" NAMES_##n "}, %0, %1, " flags ";" : "+l"(a), "+l"(b), SUMS_##n(kind));
 #define GROUP_MULTIPLY(n)                                                                                \
   template <class T>                                                                                     \
-  INLINE void group_multiply(float (&sums)[n / 2], u64 a, u64 b) {                                       \
-    if constexpr (kIsSame<T, f16>) GROUP_MULTIPLY_AS(n, "k16.f32.f16.f16", "1, 1, 1, 0, 0");             \
-    else if constexpr (kIsSame<T, bf16>) GROUP_MULTIPLY_AS(n, "k16.f32.bf16.bf16", "1, 1, 1, 0, 0");     \
-    else GROUP_MULTIPLY_AS(n, "k8.f32.tf32.tf32", "1, 1, 1");                                            \
-  }
+  INLINE void group_multiply(SumOf<T> (&sums)[n / 2], u64 a, u64 b) { FOR_EACH_OPERAND(GROUP_MULTIPLY_FOR, n) }
 
 /// Four warps start to add a (64 rows) times b (n columns), over two chunks of terms, to their sums: 16 rows to a warp.
 GROUP_MULTIPLY(32) GROUP_MULTIPLY(64) GROUP_MULTIPLY(96) GROUP_MULTIPLY(128) GROUP_MULTIPLY(192)

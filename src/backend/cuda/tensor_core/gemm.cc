@@ -74,7 +74,8 @@ KernelPtr stage_left_operand(Compilation& compilation, Product& product) {
   } else {
     product.matrix = {{target.buffer, {pitch, 1}}, {product.rows, terms}};
   }
-  return make_kernel(loop_calls(compilation, copy_loop(source, target)));
+  return make_kernel(loop_calls(
+      compilation, copy_loop(source, target, element_size(product.operand) == 1 ? product.operand : DType::kF32)));
 }
 
 std::string known_moments(KernelSource& source, const RowMoments& moments) {
@@ -113,9 +114,11 @@ class GemmWriter {
     tap_depth_ = pads_taps ? round_up(channels, problem_.fetch == Fetch::kMapped ? step : chunk_depth(first_.operand))
                            : channels;
     problem_.steps = divide_up(element_count(first_.weights.shape) / first_.columns() / channels * tap_depth_, step);
+    if (first_.blocks) problem_.code_bytes = static_cast<int>(first_.blocks->format().column_bytes());
+    if (first_.operand == DType::kF8E4M3 && compilation.target.architecture == 90) problem_.sum_sets = 2;
     for (const Product& product : siblings_) {
       problem_.columns.push_back(product.columns());
-      weights_.push_back(pack_weights(compilation.weights, product.weights, tap_depth_, product.operand));
+      weights_.push_back(product.pack(compilation.weights, tap_depth_));
     }
   }
 
@@ -151,7 +154,8 @@ class GemmWriter {
     constexpr int kRegistersPerScheduler = 512;
     constexpr int kOtherRegisters = 36;
     const int warps_per_scheduler = divide_up(plan.threads(problem_.fetch) / 32 * plan.resident_blocks, 4);
-    const int spare = kRegistersPerScheduler / warps_per_scheduler - plan.columns / 2 - kOtherRegisters;
+    const int spare =
+        kRegistersPerScheduler / warps_per_scheduler - plan.columns / 2 * problem_.sum_sets - kOtherRegisters;
     ptrdiff_t loads = 1;
     for (const Product& product : siblings_) {
       loads = std::max(loads, std::ranges::count_if(product.epilogue.code, &Instruction::reads_memory));
@@ -161,13 +165,13 @@ class GemmWriter {
 
   std::string config(const GemmPlan& plan) const {
     return format(R"(struct Config {{
-using Operand = {};
+{}
 static constexpr int kRows = {}, kColumns = {}, kStages = {}, kSplit = {}, kSteps = {}, kEpiloguesAhead = {};
 static constexpr Fetch kFetch = Fetch({});
 static constexpr bool kIsHopper = {}, kIsPersistent = {};
 }};
 )",
-                  storage_type(first_.operand), plan.rows, plan.columns, plan.stages, plan.split, problem_.steps,
+                  first_.type_declarations(), plan.rows, plan.columns, plan.stages, plan.split, problem_.steps,
                   epilogues_ahead(plan), static_cast<int>(problem_.fetch), compilation_.target.architecture == 90,
                   plan.is_persistent);
   }
@@ -189,7 +193,8 @@ static constexpr bool kIsHopper = {}, kIsPersistent = {};
     text += source.size(left.strides[0]);
     if (!first_.windows) return text + format(", u32({})}}", source.size(left.shape[1]));
     for (const int axis : {0, 1}) text += ", " + image_axis(source, axis);
-    return text + format(", {}, {}, {}}}", first_.channels(), tap_depth_, source.size(left.strides[3]));
+    text += format(", {}, {}, {}", first_.channels(), tap_depth_, source.size(left.strides[3]));
+    return text + format(", {}}}", first_.fill ? source.read(*first_.fill) : "nullptr");
   }
 
   /// Runs `statement(sibling, first_tile)` for the sibling whose columns the tile has.

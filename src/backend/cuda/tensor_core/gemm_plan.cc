@@ -36,6 +36,8 @@ constexpr double kEpiloguePerArea = 0.535;
 constexpr double kExchangePerArea = 0.573;
 constexpr double kSavingPerEarlyEdge = 0.012;
 constexpr double kRefill = 0.294;
+/// For as many columns as rows.
+constexpr double kDecoding = 0.05;
 /// Clusters of more than two blocks leave some multiprocessors unused.
 constexpr double kClusteredShare = 0.85;
 
@@ -53,6 +55,7 @@ std::optional<GemmPlan> with_stages(const Target& target, const GemmProblem& pro
   const int64_t steps = divide_up<int64_t>(problem.steps, plan.split);
   const int64_t blocks = block_count(problem, plan);
   if (plan.split > 1 && (blocks > 2 * target.multiprocessors || problem.steps < 2 * plan.split)) return std::nullopt;
+  plan.code_bytes = problem.code_bytes;
   plan.is_persistent = plan.split == 1 && blocks > target.multiprocessors * plan.resident_blocks;
   plan.stages = plan.is_persistent ? kPersistentStages : static_cast<int>(std::min<int64_t>(steps, kMostStages));
   const int room = (target.shared_bytes + kReservedBytes) / plan.resident_blocks - kReservedBytes;
@@ -67,7 +70,7 @@ int GemmPlan::threads(Fetch fetch) const { return rows * 2 + (fetch == Fetch::kM
 
 int GemmPlan::shared_bytes() const {
   const int inbox = split > 1 ? round_up(rows / 16 * columns / 16, split) * 1024 : 0;
-  return stages * (rows + columns) * 128 + inbox + (stages + 1) * 16;
+  return stages * ((rows + columns) * 128 + columns * code_bytes) + inbox + (stages + 1) * 16;
 }
 
 int64_t GemmPlan::column_tiles(const GemmProblem& problem) const {
@@ -87,7 +90,9 @@ double expected_microseconds(const Target& target, const GemmProblem& problem, c
 
   const double step =
       std::max({kShortestStep, area * kStepPerArea, edge * kStepPerEdge}) + kCongestionPerEdge * occupied * edge;
-  const double tile = steps * step + area * (kEpiloguePerArea / plan.split + (plan.split > 1 ? kExchangePerArea : 0));
+  const double decoding = problem.code_bytes > 0 ? kDecoding * (1 + 1.0 * plan.columns / plan.rows) : 0;
+  const double tile =
+      steps * (step + decoding) + area * (kEpiloguePerArea / plan.split + (plan.split > 1 ? kExchangePerArea : 0));
   // Blocks that find room beside the previous kernel's have their first weights when their inputs arrive.
   const bool starts_early = waves == 1 && (plan.resident_blocks > 1 || 2 * blocks <= target.multiprocessors);
   const double start =
@@ -100,6 +105,7 @@ double expected_microseconds(const Target& target, const GemmProblem& problem, c
 std::vector<GemmPlan> ranked_plans(const Target& target, const GemmProblem& problem) {
   std::vector<std::pair<double, GemmPlan>> timed;
   for (const Tile& tile : tiles_for(problem.fetch)) {
+    if (problem.sum_sets > 1 && (tile.rows > 128 || tile.columns * tile.resident_blocks > 128)) continue;
     for (const int split : kSplits) {
       const bool can_split = target.has_clusters() && problem.fetch != Fetch::kElements && tile.resident_blocks > 1;
       if (split > 1 && !can_split) break;

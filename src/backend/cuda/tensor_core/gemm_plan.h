@@ -16,6 +16,10 @@ struct GemmProblem {
   std::vector<int64_t> columns;
   int64_t steps = 0;
   Fetch fetch = Fetch::kMapped;
+  /// Of a column of weights in a step, if they must be decoded.
+  int code_bytes = 0;
+  /// Sets of sums that a thread holds.
+  int sum_sets = 1;
 };
 
 struct GemmPlan {
@@ -28,6 +32,8 @@ struct GemmPlan {
   int resident_blocks = 1;
   /// Each block takes many tiles, and fetches the next during an epilogue.
   bool is_persistent = false;
+  /// The problem's.
+  int code_bytes = 0;
 
   int threads(Fetch fetch) const;
   int shared_bytes() const;

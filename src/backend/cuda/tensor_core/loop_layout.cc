@@ -44,10 +44,10 @@ bool is_row_major(const Loop& loop, const Access& access) {
   return access.offset == Dim(0);
 }
 
-Loop copy_loop(const View& source, const Access& target) {
+Loop copy_loop(const View& source, const Access& target, DType dtype) {
   return {.sizes = source.shape,
-          .code = {{.kind = Kind::kLoad, .access = source},
-                   {.kind = Kind::kStore, .operands = {0, -1, -1}, .access = target}}};
+          .code = {{.kind = Kind::kLoad, .dtype = dtype, .access = source},
+                   {.kind = Kind::kStore, .dtype = dtype, .operands = {0, -1, -1}, .access = target}}};
 }
 
 std::vector<int> accesses_to(const Loop& loop, Kind kind, BufferId buffer) {

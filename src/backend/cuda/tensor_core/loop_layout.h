@@ -13,7 +13,7 @@ Shape row_major_strides(std::span<const Dim> shape, const Dim& unit = 1);
 /// The access walks the start of its buffer in the loop's own order.
 bool is_row_major(const Loop& loop, const Access& access);
 
-Loop copy_loop(const View& source, const Access& target);
+Loop copy_loop(const View& source, const Access& target, DType dtype = DType::kF32);
 
 /// The instructions of that kind which touch `buffer`, by position.
 std::vector<int> accesses_to(const Loop& loop, Instruction::Kind kind, BufferId buffer);

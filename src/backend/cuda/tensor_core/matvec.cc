@@ -89,10 +89,16 @@ class MatvecWriter {
       bytes += weight_bytes(chain.product) * (chain.gate ? 2 : 1);
     }
     is_streaming_ = bytes > kStreamingMegabytes << 20;
-    const int64_t steps = divide_up(first_.channels(), step_depth(first_.operand));
-    const int64_t most_round_steps = (is_streaming_ ? kStreamingLoads : kLoads + strips_ - 1) / strips_;
-    const int64_t warp_steps = std::min(most_round_steps, kMostWarpSteps);
-    warps_ = std::clamp<int64_t>(std::bit_ceil<uint64_t>(divide_up(steps, warp_steps)), 2, kMostWarps);
+    const int64_t steps = divide_up(first_.channels(), first_.packed_terms());
+    int64_t most_round_steps = (is_streaming_ ? kStreamingLoads : kLoads + strips_ - 1) / strips_;
+    int64_t warp_steps = std::min(most_round_steps, kMostWarpSteps);
+    if (first_.blocks) {
+      // Codes take few registers, so the left operand sets the limit.
+      const int64_t loads = is_streaming_ ? most_round_steps : kMostWarpSteps;
+      warp_steps = most_round_steps = loads * step_depth(first_.operand) / kBlockStepTerms;
+    }
+    const int64_t most_warps = first_.blocks ? kWarpsPerMultiprocessor : kMostWarps;
+    warps_ = std::clamp<int64_t>(std::bit_ceil<uint64_t>(divide_up(steps, warp_steps)), 2, most_warps);
     round_steps_ = divide_up(steps, warps_ * divide_up(steps, warps_ * most_round_steps));
     block_tiles_ = divide_up(tiles, compilation.target.multiprocessors * kWarpsPerMultiprocessor / warps_);
   }
@@ -100,12 +106,12 @@ class MatvecWriter {
   Call call() {
     source_.include("matvec.cuh");
     source_.define(format(R"(struct Config {{
-using Operand = {};
+{}
 static constexpr int kDepth = {}, kWarps = {}, kRoundSteps = {};
 static constexpr bool kHasManyTiles = {};
 }};
 )",
-                          storage_type(first_.operand), first_.channels(), warps_, round_steps_, block_tiles_ > 1));
+                          first_.type_declarations(), first_.channels(), warps_, round_steps_, block_tiles_ > 1));
     std::string body = format("const u32 rows = {};\n", source_.size(min(first_.rows, most_matvec_rows(group_))));
     body += group_.norm ? normalized_rows() : stored_rows();
 
@@ -134,7 +140,8 @@ static constexpr bool kHasManyTiles = {};
 
   std::string stored_rows() {
     const View& left = first_.matrix;
-    const bool is_aligned = compilation_.is_aligned(left, 8) && first_.channels() % 8 == 0;
+    const int lanes = std::max(8, static_cast<int>(chunk_depth(first_.operand)));
+    const bool is_aligned = compilation_.is_aligned(left, lanes) && first_.channels() % lanes == 0;
     const std::string data = source_.read(left);
     return format(
         "const StoredRows<Config::Operand, {}, {}> left = {{{}, {}, Config::kDepth}};\nconst auto prologue = [] "
@@ -164,8 +171,7 @@ static constexpr bool kHasManyTiles = {};
   }
 
   std::string strip(const Product& product, int64_t first, int64_t run, int64_t pitch) {
-    const PackedWeights weights =
-        pack_weights(compilation_.weights, product.weights, product.channels(), product.operand);
+    const PackedWeights weights = product.pack(compilation_.weights, product.channels());
     return format("{{{}, {}, {}, {}, {}}}", source_.weights(weights.address, product.operand), weights.padded_columns,
                   first, run, pitch);
   }

@@ -15,10 +15,6 @@ constexpr int64_t kStepBytes = 128;
 /// Columns are converted in slabs of about this size, which stay in the processor's caches.
 constexpr int64_t kSlabBytes = 8 << 20;
 
-int64_t packed_position(int64_t column) {
-  return column / kColumnGroup * kColumnGroup + column % 8 / 2 * 8 + column % kColumnGroup / 8 * 2 + column % 2;
-}
-
 /// The tensor cores would cut off the last 13 bits, which shrinks every weight a little.
 uint32_t rounded_to_tf32(uint32_t bits) {
   constexpr uint32_t kExponent = 0x7f80'0000;

@@ -17,6 +17,10 @@ inline constexpr int64_t kColumnGroup = 32;
 /// A tile this wide may start at any group of columns.
 inline constexpr int64_t kWidestTile = 192;
 
+inline int64_t packed_position(int64_t column) {
+  return column / kColumnGroup * kColumnGroup + column % 8 / 2 * 8 + column % kColumnGroup / 8 * 2 + column % 2;
+}
+
 struct PackedWeights {
   const void* address = nullptr;
   int64_t padded_columns = 0;

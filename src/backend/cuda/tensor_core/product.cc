@@ -4,6 +4,7 @@
 
 #include "backend/cuda/loop_function.h"
 #include "base/format.h"
+#include "passes/precision.h"
 
 namespace camshaft::cuda {
 namespace {
@@ -41,20 +42,22 @@ class Choice final : public Kernel {
   std::function<size_t(int64_t)> pick_;
 };
 
-bool is_small(const WindowGeometry& windows) {
-  const auto fits = [&](int axis) {
-    return windows.strides[axis] < (1 << 15) && windows.dilations[axis] * windows.kernel[axis] < (1 << 15);
-  };
-  return fits(0) && fits(1);
-}
-
 }  // namespace
 
 std::optional<DType> operand_type(const Target& target, const Node& node) {
   const DType dtype = node.inputs[0].dtype();
   if (dtype == DType::kF16 || dtype == DType::kBF16) return dtype;
-  if (dtype != DType::kF32) return std::nullopt;
+  if (dtype != DType::kF32 || keeps_float32(node)) return std::nullopt;
   return target.precision == Precision::kTf32 ? dtype : target.narrow_type();
+}
+
+bool has_small_windows(const Node& conv) {
+  constexpr int64_t kLimit = 1 << 15;
+  const auto fits = [&](int axis) {
+    return conv.attributes.integers("strides")[axis] < kLimit &&
+           conv.attributes.integers("dilations")[axis] * conv.inputs[1].dim(axis + 1).value() < kLimit;
+  };
+  return fits(0) && fits(1);
 }
 
 std::optional<Product> Product::of(const Compilation& compilation, StepId id) {
@@ -65,34 +68,51 @@ std::optional<Product> Product::of(const Compilation& compilation, StepId id) {
   if (!operand || !weights || element_count(weights->shape) == 0) return std::nullopt;
 
   const View& input = step.inputs[0];
-  Product product;
-  product.id = id;
-  product.operand = *operand;
-  product.weights = *weights;
-  product.epilogue = epilogue_of(compilation, step);
   if (step.kind == Step::Kind::kMatMul) {
     if (input.shape.size() != 2 || weights->shape.size() != 2) return std::nullopt;
-    product.matrix = input;
-    product.weights = weights->transposed({1, 0});
-    product.rows = input.shape[0];
+    return with(compilation, id, *operand, input, weights->transposed({1, 0}));
+  }
+  if (step.node->attributes.integer("groups") != 1 || !has_small_windows(*step.node)) return std::nullopt;
+  return with(compilation, id, *operand, input, *weights);
+}
+
+Product Product::with(const Compilation& compilation, StepId id, DType operand, const View& left,
+                      ConstantView weights) {
+  const Step& step = compilation.step(id);
+  Product product = {
+      .id = id, .operand = operand, .weights = std::move(weights), .epilogue = epilogue_of(compilation, step)};
+  if (left.shape.size() == 2) {
+    product.matrix = left;
+    product.rows = left.shape[0];
     return product;
   }
   const WindowGeometry windows(step);
-  if (windows.groups != 1 || !is_small(windows)) return std::nullopt;
   product.rows = windows.pixels();
   if (windows.is_pointwise()) {
     const auto axis =
-        std::find_if(input.shape.rbegin() + 1, input.shape.rend() - 1, [](const Dim& size) { return size != Dim(1); });
-    const Dim& pitch = input.strides[input.shape.rend() - 1 - axis];
-    product.matrix = {{input.buffer, {pitch, 1}, input.offset}, {product.rows, windows.channels()}};
+        std::find_if(left.shape.rbegin() + 1, left.shape.rend() - 1, [](const Dim& size) { return size != Dim(1); });
+    const Dim& pitch = left.strides[left.shape.rend() - 1 - axis];
+    product.matrix = {{left.buffer, {pitch, 1}, left.offset}, {product.rows, windows.channels()}};
   } else {
     product.windows = windows;
   }
   return product;
 }
 
+PackedWeights Product::pack(Weights& store, int64_t tap_depth) const {
+  if (blocks) return blocks->pack(store);
+  return pack_weights(store, weights, tap_depth, is_integer(operand) ? weights.tensor.dtype() : operand);
+}
+
+std::string Product::type_declarations() const {
+  std::string type = operand == DType::kF8E4M3 ? "e4m3" : storage_type(operand);
+  if (is_integer(operand)) type = format("Bytes<{}, {}>", type, storage_type(weights.tensor.dtype()));
+  return format("using Operand = {};\nusing Format = {};", type,
+                blocks ? blocks->format().type_name("Operand") : "PlainWeights<Operand>");
+}
+
 bool Product::is_sibling_of(const Product& other) const {
-  return !windows && !other.windows && operand == other.operand && matrix == other.matrix &&
+  return !windows && !other.windows && type_declarations() == other.type_declarations() && matrix == other.matrix &&
          matrix.shape == other.matrix.shape;
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backend/cuda/kernels.h"
+#include "backend/cuda/quantized/products.h"
 #include "backend/cuda/scalar_code.h"
 #include "backend/cuda/tensor_core/gemm.h"
 #include "backend/cuda/tensor_core/loop_layout.h"
@@ -24,23 +25,23 @@ class Grouper {
 
   /// The product at `first`, or those after the norm there, with everything that can join them.
   std::optional<ProductGroup> find(StepId first, std::optional<StepId> norm) {
-    const std::optional<Product> product = Product::of(compilation_, first);
+    const std::optional<Product> product = product_at(first);
     if (!product) return std::nullopt;
     ProductGroup group = {.norm = norm, .chains = {{*product}}};
     const bool follows = suits_matvec(*product);
     for (const StepId id : compilation_.readers(product->left().buffer)) {
       if (id > first + kLookAhead) break;
-      std::optional<Product> sibling = id > first ? Product::of(compilation_, id) : std::nullopt;
+      std::optional<Product> sibling = id > first ? product_at(id) : std::nullopt;
       if (!sibling || !sibling->is_sibling_of(*product)) continue;
       if (group.chains.size() < kMostSiblings && compilation_.can_join(id, leaders(group)) &&
           suits_matvec(*sibling) == follows) {
         group.chains.push_back({*std::move(sibling)});
-      } else if (follows && suits_matvec(*sibling)) {
+      } else if (takes_followers(*product) && suits_matvec(*sibling)) {
         add_gate(group, *sibling);
       }
     }
     for (ProductChain& chain : group.chains) {
-      if (follows && !chain.gate) chain.rotation = find_rotation(group, chain.product);
+      if (takes_followers(*product) && !chain.gate) chain.rotation = find_rotation(group, chain.product);
     }
     return group;
   }
@@ -56,7 +57,7 @@ class Grouper {
       return std::nullopt;
     }
     std::optional<ProductGroup> group = find(readers[0], norm);
-    if (!group || !suits_matvec(group->first()) || !compilation_.is_private(store.buffer, group->steps())) {
+    if (!group || !takes_followers(group->first()) || !compilation_.is_private(store.buffer, group->steps())) {
       return std::nullopt;
     }
     const Product& first = group->first();
@@ -79,6 +80,16 @@ class Grouper {
   }
 
  private:
+  std::optional<Product> product_at(StepId id) const {
+    std::optional<Product> product = Product::of(compilation_, id);
+    return product ? product : quantized_product(compilation_, id);
+  }
+
+  /// Whether norms, gates and rotations can join it.
+  bool takes_followers(const Product& product) const {
+    return suits_matvec(product) && is_computed_in_float(product.operand);
+  }
+
   static bool touches(const Loop& loop, BufferId buffer) {
     return std::ranges::any_of(loop.code, [&](const Instruction& op) { return op.access.buffer == buffer; });
   }
@@ -156,6 +167,14 @@ class Grouper {
   Compilation& compilation_;
 };
 
+void add_products(Compilation& compilation, std::vector<Product> siblings, int64_t fewest_rows, Kernels& kernels) {
+  if (operand_type(compilation.target, *compilation.step(siblings[0].id).node) || !siblings[0].blocks) {
+    kernels.push_back(make_gemm(compilation, std::move(siblings), fewest_rows));
+    return;
+  }
+  for (const Product& product : siblings) kernels.push_back(make_expanding_product(compilation, product, fewest_rows));
+}
+
 /// The group's steps for any number of rows.
 Kernels tiled_kernels(Compilation& compilation, const ProductGroup& group, int64_t fewest_rows) {
   Kernels kernels;
@@ -165,9 +184,9 @@ Kernels tiled_kernels(Compilation& compilation, const ProductGroup& group, int64
   if (group.norm) add_loop(*group.norm);
   std::vector<Product> siblings;
   for (const ProductChain& chain : group.chains) siblings.push_back(chain.product);
-  kernels.push_back(make_gemm(compilation, std::move(siblings), fewest_rows));
+  add_products(compilation, std::move(siblings), fewest_rows, kernels);
   for (const ProductChain& chain : group.chains) {
-    if (chain.gate) kernels.push_back(make_gemm(compilation, {chain.gate->product}, fewest_rows));
+    if (chain.gate) add_products(compilation, {chain.gate->product}, fewest_rows, kernels);
     if (chain.rotation) add_loop(chain.rotation->id);
   }
   return kernels;

@@ -48,6 +48,7 @@ class Extents {
 
   /// The engine rounds float32 to TF32 on the way.
   CUtensorMapDataType type() const {
+    if (element_size(dtype_) == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
     return dtype_ == DType::kF32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
   }
   cuuint32_t depth() const { return step_depth(dtype_); }
@@ -113,7 +114,7 @@ ArgumentWriter windows_writer(SizeTable& sizes, const Extents& extents, const Wi
 }  // namespace
 
 bool is_mappable(const Target& target, const Product& product) {
-  if (target.architecture != 90) return false;
+  if (target.architecture != 90 || product.fill) return false;
   return !product.windows || (has_mappable_axis(*product.windows, 0) && has_mappable_axis(*product.windows, 1));
 }
 
