@@ -1,6 +1,7 @@
 #include "passes/lowering.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -24,6 +25,8 @@ View stretched(View view, const Shape& shape) {
   return view;
 }
 
+bool is_row_major(const View& view) { return std::ranges::is_sorted(memory_order(view)); }
+
 View with_capacity(BufferId buffer, const Shape& shape, int axis, const Dim& capacity) {
   Shape room = shape;
   room[axis] = capacity;
@@ -40,6 +43,7 @@ class Lowering {
 
   LoweredSegment run() && {
     find_growing_concats();
+    find_values_bound_for_outputs();
     for (const Node* node : spec_.nodes) {
       if (!is_free_to_recompute(node->result())) lower(*node);
     }
@@ -198,7 +202,33 @@ class Lowering {
     return target;
   }
 
+  /// A fold of a few elements, such as a complex number's two parts, costs less as elementwise operations on slices.
+  static bool is_short_fold(const Node& node) {
+    constexpr int64_t kMaxLength = 4;
+    constexpr int64_t kFewestRows = 256;
+    const Sizes& axes = node.attributes.integers("axes");
+    if (axes.size() != 1 || !accepts(node.fn, node.types[0].dtype) || product(node.types[0].shape).hint() < kFewestRows)
+      return false;
+    const Dim& length = node.inputs[0].dim(axes[0]);
+    return length.is_constant() && length.value() >= 1 && length.value() <= kMaxLength;
+  }
+
+  View lower_short_fold(const Node& node, const View& input) {
+    View target = allocate(node.result(), memory_order(input));
+    const auto axis = static_cast<size_t>(node.attributes.integers("axes")[0]);
+    Loop loop{.sizes = target.shape};
+    int total = steps_.load(loop, narrowed(input, axis, 0, 1));
+    for (int64_t i = 1; i < input.shape[axis].value(); ++i) {
+      const int next = steps_.load(loop, narrowed(input, axis, i, 1));
+      total = StepBuilder::append(
+          loop, {.kind = Kind::kApply, .dtype = node.types[0].dtype, .fn = node.fn, .operands = {total, next, -1}});
+    }
+    steps_.store(std::move(loop), total, target);
+    return target;
+  }
+
   View lower_reduce(const Node& node, const View& input) {
+    if (is_short_fold(node)) return lower_short_fold(node, input);
     View target = allocate(node.result(), memory_order(input));
     const Sizes& axes = node.attributes.integers("axes");
     Sizes order = ops::all_axes(node.result().rank());
@@ -283,8 +313,26 @@ class Lowering {
     return {*whole, node.types[0].shape};
   }
 
-  View lower_gather(const Node& node, const View& data, const View& indices) {
+  /// Finds the values that only loops read, on the way to an output, which is row-major.
+  void find_values_bound_for_outputs() {
+    std::unordered_set<int> read_otherwise;
+    for (const Node* node : spec_.nodes | std::views::reverse) {
+      const bool is_loop = node->op == Op::kElementwise || node->op == Op::kCast || node->op == Op::kGather;
+      if (is_loop && !read_otherwise.contains(node->first_value_id)) {
+        bound_for_outputs_.insert(node->first_value_id);
+        continue;
+      }
+      for (const Value input : node->inputs) read_otherwise.insert(input.id());
+    }
+  }
+
+  View lower_gather(const Node& node, View data, const View& indices) {
     const Value result = node.result();
+    // An enlarged image takes the output's layout while it is still small.
+    if (bound_for_outputs_.contains(result.id()) && !steps_.is_constant(data) && !is_row_major(data) &&
+        product(result.shape()).hint() > product(data.shape).hint()) {
+      data = views_[node.inputs[0].id()] = steps_.copied(data);
+    }
     const auto axis = static_cast<size_t>(node.attributes.integer("axis"));
     View target = allocate(result, steps_.is_constant(data) ? ops::all_axes(result.rank()) : memory_order(data));
     Loop loop{.sizes = result.shape()};
@@ -348,6 +396,7 @@ class Lowering {
   std::unordered_map<int, const Alias*> aliases_;
   std::unordered_map<const Node*, Growth> growths_;
   std::unordered_set<int> output_ids_;
+  std::unordered_set<int> bound_for_outputs_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Runs a TileProgram. Every value is a Block, and one that is constant along an axis is computed once along it.
 #include <cstring>
 
+#include "backend/cpu/nearby_gather.h"
 #include "backend/cpu/tile_program.h"
 #include "base/memory.h"
 #include "reference/evaluator.h"
@@ -237,6 +238,11 @@ class TileProgram::Machine {
                   found != nullptr ? Block{found, source.row_stride, source.column_stride} : Block{zero_, 0, 0}, value);
     }
     value = room_for(operation, extent);
+    const bool picks_along_rows = source.column_stride == 0 && indices.row_stride == 0 && indexer.stride == bytes;
+    if (bytes == 4 && picks_along_rows &&
+        try_gather_nearby(source, indexer.size, indices.row<int64_t>(0), value, extent.rows, extent.columns)) {
+      return;
+    }
     if (indices.column_stride != 0 || extent.columns < 8) {
       const auto function = bytes == 4   ? gather_elements<4>
                             : bytes == 8 ? gather_elements<8>

@@ -181,6 +181,32 @@ TEST_P(EveryBackend, LongSumsStayAccurateAndRepeat) {
   }
 }
 
+TEST_P(EveryBackend, GathersAlongRowsTakeNearAndFarIndices) {
+  const Model model = trace({f32("n", 3), {kI64, {"m"}}}, [](const Values& in) -> Values {
+    return {gather(swap_axes(in[0], 0, 1), in[1], 1, {IndexPolicy::kIgnore}) + 1.0};
+  });
+  for (const double step : {0.3, 1.0, 1.2}) {
+    for (const double start : {-2.0, 0.0, 25.0}) {
+      std::vector<double> indices(50);
+      for (size_t i = 0; i < indices.size(); ++i) indices[i] = std::floor(start + step * static_cast<double>(i));
+      expect_matches_reference(model, GetParam(), {{random_tensor({40, 3}, 1), vector_of(kI64, indices)}});
+    }
+  }
+}
+
+TEST_P(EveryBackend, FoldsOfAFewElements) {
+  for (const DType dtype : {kF32, kF16, kI8, kI64}) {
+    const Model model = trace({{dtype, {4, 300, 3, 1}}}, [](const Values& in) {
+      Values results;
+      for (const Fn fn : {Fn::kAdd, Fn::kMul, Fn::kMin, Fn::kMax}) {
+        for (const int64_t axis : {0, 2, 3}) results.push_back(reduce(fn, in[0], {axis}, kDropDims));
+      }
+      return results;
+    });
+    expect_matches_reference(model, GetParam(), one_input_each({{4, 300, 3, 1}}, 9, dtype));
+  }
+}
+
 TEST_P(EveryBackend, GathersFollowTheirIndexPolicy) {
   const auto model = [](IndexPolicy policy) {
     return trace({f32(9, "c"), {kI32, {"n"}}}, [=](const Values& in) -> Values {
