@@ -1,7 +1,11 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
 #include <vector>
 
 #include "base/format.h"
 #include "bindings.h"
+#include "ops/operation_names.h"
 
 namespace camshaft::python {
 namespace {
@@ -62,5 +66,6 @@ NB_MODULE(_core, module) {
   nb::object error_type = nb::module_::import_("camshaft._errors").attr("Error");
   nb::register_exception_translator(translate_exception, error_type.release().ptr());
   module.attr("version") = std::string(camshaft::version()).c_str();
+  module.def("operation_names", camshaft::ops::operation_names, "Of everything that a program may hold.");
   for (const Bindings::Bind bind : registered_bindings()) bind(module);
 }

@@ -18,4 +18,6 @@ HostOperationRegistration::HostOperationRegistration(std::string name, HostOpera
 
 std::shared_ptr<const HostOperation> find_host_operation(const std::string& name) { return registry().find(name); }
 
+std::vector<std::string> host_operation_names() { return registry().names(); }
+
 }  // namespace camshaft

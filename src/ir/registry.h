@@ -2,7 +2,9 @@
 
 #include <map>
 #include <mutex>
+#include <ranges>
 #include <string>
+#include <vector>
 
 #include "base/format.h"
 
@@ -24,9 +26,17 @@ class Registry {
     return found->second;
   }
 
+  std::vector<std::string> names() const {
+    const std::scoped_lock lock(mutex_);
+    const auto keys = std::views::keys(entries_);
+    return {keys.begin(), keys.end()};
+  }
+
  private:
   mutable std::mutex mutex_;
   std::map<std::string, Entry> entries_;
 };
+
+std::vector<std::string> host_operation_names();
 
 }  // namespace camshaft

@@ -2,6 +2,7 @@
 
 #include "ir/registry.h"
 #include "ops/emit.h"
+#include "ops/operation_names.h"
 
 namespace camshaft::ops {
 namespace {
@@ -34,6 +35,18 @@ Values decompose(const Node& node) {
     results.at(i) = require_shape(results.at(i), node.types[i].shape, "result of " + node.name);
   }
   return results;
+}
+
+std::vector<std::string> operation_names() {
+  std::vector<std::string> names = registry().names();
+  std::ranges::move(host_operation_names(), std::back_inserter(names));
+  // Parameters are stored as types.
+  for (auto op = static_cast<int>(Op::kConstant); op <= static_cast<int>(Op::kHost); ++op)
+    names.emplace_back(to_string(static_cast<Op>(op)));
+#define CAMSHAFT_NAME(enumerator, function, operands, domain) names.emplace_back(to_string(Fn::enumerator));
+  CAMSHAFT_SCALAR_FUNCTIONS(CAMSHAFT_NAME)
+#undef CAMSHAFT_NAME
+  return names;
 }
 
 }  // namespace camshaft::ops

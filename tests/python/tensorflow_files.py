@@ -19,15 +19,16 @@ def field(tag, value):
 
 
 def fields(message):
-    """The values by tag, for a message of only varints and byte strings."""
+    """The values by tag, for a message of only varints, doubles and byte strings."""
     found, rest = {}, iter(message)
 
     def number(first):
         return first if first < 128 else first & 127 | number(next(rest)) << 7
 
     for byte in rest:
-        key, value = number(byte), number(next(rest))
-        found.setdefault(key >> 3, []).append(bytes(next(rest) for _ in range(value)) if key & 2 else value)
+        key = number(byte)
+        value = 8 if key & 1 else number(next(rest))
+        found.setdefault(key >> 3, []).append(bytes(next(rest) for _ in range(value)) if key & 3 else value)
     return found
 
 
