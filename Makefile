@@ -4,8 +4,8 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache libcli11-dev libfmt-dev libhwy-de
 	libxxhash-dev nlohmann-json3-dev zlib1g-dev
 TEST_PACKAGES := ca-certificates libgmock-dev libgtest-dev python3-dev python3-venv
 LINT_PACKAGES := clang-format-19 clang-tidy-19 git
-FUZZ_PACKAGES := clang-19 libclang-rt-19-dev
 NEON_PACKAGES := g++-aarch64-linux-gnu googletest qemu-user
+SANITIZER_PACKAGES := clang-19 libclang-rt-19-dev
 
 VENV := $(CURDIR)/.venv
 PYTHON := $(VENV)/bin/python
@@ -18,7 +18,7 @@ CXX_FILES = $(shell git ls-files '*.h' '*.cc' '*.c' '*.cuh' '*.cu')
 compile = cmake --preset $(1) -DPython_EXECUTABLE=$(PYTHON) && cmake --build --preset $(1) --parallel $(JOBS)
 pytest = CAMSHAFT_BUILD=$(CURDIR)/$(1) PYTHONPATH=$(CURDIR)/$(1)/python $(PYTHON) -m pytest -q
 
-.PHONY: demo build test test-models lint format test-asan test-tsan test-neon fuzz clean packages
+.PHONY: demo build test test-models lint format test-asan test-tsan test-neon fuzz clean packages sanitizer-packages
 .NOTPARALLEL:
 
 demo:
@@ -67,14 +67,18 @@ format: $(VENV)/installed
 	@clang-format-19 -i $(CXX_FILES)
 	$(PYTHON) -m ruff format
 
+sanitizer-packages:
+	scripts/install-packages $(SANITIZER_PACKAGES)
+
 # Python itself is not instrumented, so it gets the runtime preloaded, and its own leaks are not reported.
-test-asan: $(VENV)/installed
+test-asan: $(VENV)/installed sanitizer-packages
 	$(call compile,asan)
 	ctest --preset asan --parallel $(JOBS)
-	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
-	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(call pytest,build-asan) -m 'not resources'
+	LD_PRELOAD="$$(clang++-19 -print-file-name=libclang_rt.asan-$$(uname -m).so)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	$(call pytest,build-asan) --numprocesses $(JOBS) -m 'not resources'
 
-test-tsan: $(VENV)/installed
+test-tsan: $(VENV)/installed sanitizer-packages
 	$(call compile,tsan)
 	ctest --preset tsan
 
@@ -84,11 +88,10 @@ test-neon:
 	cmake --build --preset neon --parallel $(JOBS)
 	ctest --preset neon
 
-fuzz: build
-	scripts/install-packages $(FUZZ_PACKAGES)
-	$(call compile,fuzz)
-	$(call pytest,build) --basetemp build-fuzz/seeds
-	$(PYTHON) tests/fuzz/run.py build-fuzz build-fuzz/seeds $(CAMSHAFT_CASES) --seconds $(FUZZ_SECONDS)
+fuzz: build sanitizer-packages
+	$(call compile,asan)
+	CAMSHAFT_SEEDS=build-asan/seeds $(call pytest,build) --numprocesses $(JOBS) --basetemp build-asan/seeds/files
+	$(PYTHON) tests/fuzz/run.py build-asan build-asan/seeds $(CAMSHAFT_CASES) --seconds $(FUZZ_SECONDS)
 
 clean:
 	rm -rf build build-* $(VENV)

@@ -12,6 +12,7 @@ add_custom_target(fuzzers)
 foreach(source ${fuzzers})
   cmake_path(GET source STEM name)
   add_executable(${name}_fuzzer ${source})
-  target_link_libraries(${name}_fuzzer PRIVATE camshaft_numpy_files -fsanitize=fuzzer)
+  # clang would list libstdc++ before the sanitizer's runtime, which has to come first.
+  target_link_libraries(${name}_fuzzer PRIVATE camshaft_numpy_files -fsanitize=fuzzer -nostdlib++ stdc++)
   add_dependencies(fuzzers ${name}_fuzzer)
 endforeach()

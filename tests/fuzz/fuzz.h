@@ -5,13 +5,19 @@
 #include "camshaft/error.h"
 
 namespace camshaft {
+
 void fuzz(Bytes input);
+
+inline void ignoring_errors(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Error&) {
+  }
 }
 
+}  // namespace camshaft
+
 extern "C" int LLVMFuzzerTestOneInput(const std::byte* data, size_t size) {
-  try {
-    camshaft::fuzz({data, size});
-  } catch (const camshaft::Error&) {
-  }
+  camshaft::ignoring_errors([&] { camshaft::fuzz({data, size}); });
   return 0;
 }

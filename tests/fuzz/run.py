@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 LARGEST_SEED = 1 << 16
-SUFFIXES = {".onnx": "onnx", ".pb": "graph_def", ".tfrecord": "tfrecord", ".npy": "npy", ".npz": "npz"}
+SUFFIXES = {".onnx": "onnx", ".pb": "graph_def", ".tfrecord": "tfrecord", ".npy": "npy", ".npz": "npy"}
 
 
 def seeds(folder: Path) -> Iterator[tuple[str, bytes]]:
@@ -28,7 +28,7 @@ def seeds(folder: Path) -> Iterator[tuple[str, bytes]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="the folder that the fuzz preset built")
+    parser.add_argument("build", type=Path, help="the folder that the asan preset built")
     parser.add_argument("folders", type=Path, nargs="*", help="more places to look for seeds")
     parser.add_argument("--seconds", type=int, default=600, help="for each fuzzer")
     arguments = parser.parse_args()

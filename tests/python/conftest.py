@@ -1,10 +1,33 @@
+import hashlib
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
+import camshaft
+
 BUILD = Path(os.environ.get("CAMSHAFT_BUILD", Path(__file__).parents[2] / "build")).absolute()
+
+
+class SeedKeepingSession(camshaft.Session):
+    """Writes out the models that it opens from memory, for the fuzzers to start from."""
+
+    __module__, __qualname__ = "camshaft", "Session"  # For pickle.
+    folder = Path(os.environ.get("CAMSHAFT_SEEDS", "")).absolute()
+
+    def __init__(self, model, *arguments, **options):
+        seed = model.SerializeToString() if hasattr(model, "SerializeToString") else model
+        if isinstance(seed, bytes):
+            # An ONNX model starts with its version, and a GraphDef with a node.
+            suffix = {b"\x08": "onnx", b"C": "engine"}.get(seed[:1], "pb")
+            (self.folder / f"{hashlib.sha1(seed).hexdigest()}.{suffix}").write_bytes(seed)
+        super().__init__(model, *arguments, **options)
+
+
+if "CAMSHAFT_SEEDS" in os.environ:
+    SeedKeepingSession.folder.mkdir(parents=True, exist_ok=True)
+    camshaft.Session = SeedKeepingSession
 
 
 @pytest.fixture(params=["cpu", "cuda"] if os.environ.get("CAMSHAFT_TEST_CUDA") else ["cpu"])
