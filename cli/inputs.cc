@@ -9,6 +9,7 @@
 #include "camshaft/calibration.h"
 #include "camshaft/tf/saved_model.h"
 #include "npy.h"
+#include "runtime/find_tensor.h"
 #include "terminal.h"
 
 namespace camshaft::cli {
@@ -38,15 +39,15 @@ Sizes parse_sizes(std::string_view text) {
   return sizes;
 }
 
-const TensorInfo* find_input(const Session& session, std::string_view name) {
-  const auto found = std::ranges::find(session.inputs(), name, &TensorInfo::name);
-  return found == session.inputs().end() ? nullptr : &*found;
+std::string input_name(const Session& session, const std::string& given) {
+  const TensorInfo* input = find_tensor(session.inputs(), given);
+  return input != nullptr ? input->name : given;
 }
 
 /// The type of the input that an array is, or is a member of.
 std::optional<DType> expected_type(const Session& session, const std::string& name) {
-  const TensorInfo* input = find_input(session, name);
-  if (input == nullptr) input = find_input(session, name.substr(0, name.rfind('.')));
+  const TensorInfo* input = find_tensor(session.inputs(), name);
+  if (input == nullptr) input = find_tensor(session.inputs(), name.substr(0, name.rfind('.')));
   return input != nullptr ? input->dtype : std::nullopt;
 }
 
@@ -158,11 +159,13 @@ NamedData read_inputs(const Arguments& arguments, const Session& session) {
   const ExpectedType expected = [&](const std::string& name) { return expected_type(session, name); };
   Arrays arrays;
   if (!arguments.input_archive.empty()) {
-    arrays = read_file(arguments.input_archive, [&](Bytes file) { return read_npz(file, expected); });
+    for (auto& [name, array] : read_file(arguments.input_archive, [&](Bytes file) { return read_npz(file, expected); }))
+      arrays[input_name(session, name)] = std::move(array);
   }
   for (const std::string& flag : arguments.input_files) {
     const auto named = split_input_flag(session, flag);
-    arrays[named.first] = read_file(named.second, [&](Bytes file) { return read_npy(file, expected(named.first)); });
+    arrays[input_name(session, named.first)] =
+        read_file(named.second, [&](Bytes file) { return read_npy(file, expected(named.first)); });
   }
   NamedData inputs;
   for (const TensorInfo& input : session.inputs()) {
@@ -176,7 +179,8 @@ NamedData read_inputs(const Arguments& arguments, const Session& session) {
 
 NamedData read_or_make_inputs(const Arguments& arguments, const Session& session) {
   NamedData inputs = read_inputs(arguments, session);
-  Profile shapes = arguments.shapes;
+  Profile shapes;
+  for (const auto& [name, range] : arguments.shapes) shapes[input_name(session, name)] = range;
   // An engine remembers the sizes that it was built for.
   if (!session.options().profiles.empty()) shapes.merge(Profile(session.options().profiles.front()));
   std::map<std::string, int64_t> named_sizes = known_sizes(session, inputs, shapes);

@@ -1,13 +1,11 @@
-#include <algorithm>
-
 #include "runtime/engine_file.h"
+#include "runtime/find_tensor.h"
 
 namespace camshaft {
 namespace {
 
 int index_of(const std::vector<TensorInfo>& infos, std::string_view role, std::string_view name) {
-  const auto found = std::ranges::find(infos, name, &TensorInfo::name);
-  if (found != infos.end()) return static_cast<int>(found - infos.begin());
+  if (const TensorInfo* found = find_tensor(infos, name)) return static_cast<int>(found - infos.data());
   std::vector<std::string> names;
   for (const TensorInfo& info : infos) names.push_back(info.name);
   reject("{} name: expected {}{}, got '{}'", role, names.size() > 1 ? "one of " : "", quote_names(names), name);

@@ -158,6 +158,11 @@ def test_command_builds_an_old_graph_once_it_has_a_shape(command, tmp_path):
     )
     command("build", tmp_path / "old.pb", "-o", tmp_path / "new.engine", "--shape", "x=2x2")
     np.testing.assert_array_equal(camshaft.Session(tmp_path / "new.engine").run({"x:0": X})["y:0"], -X)
+    np.testing.assert_array_equal(camshaft.Session(tmp_path / "new.engine").run({"x": X}, outputs=["y"])["y"], -X)
+    np.save(tmp_path / "x.npy", X)
+    for model in ("old.pb", "new.engine"):
+        assert "matches" in command("check", model, "--input", "x=x.npy")
+        assert "matches" in command("check", model, "--shape", "x=2x2")
 
 
 def test_unknown_operations_matter_only_where_they_are_needed():
