@@ -2,10 +2,13 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "camshaft/allocator.h"
+#include "camshaft/kernel_cache.h"
 #include "camshaft/network.h"
 #include "camshaft/options.h"
 
@@ -59,6 +62,18 @@ struct BuilderConfig {
   bool synchronizes_steps = false;
   Verbosity verbosity = Verbosity::kLayerNames;
   ProgressMonitor progress;
+  /// How many streams beside the caller's a GPU may run independent branches on. Absent leaves that to the back end.
+  std::optional<int> max_aux_streams;
+  /// Lets LoadedEngine::set_weight_budget keep weights out of a GPU's memory. The build itself puts none there.
+  bool streams_weights = false;
+  /// Allows ExecutionContext::set_unfused_debug_state. It changes no kernel.
+  bool shows_unfused_tensors = false;
+  /// The build takes the kernels and tuning choices that it finds there, and adds its own.
+  std::shared_ptr<KernelCache> kernel_cache;
+  /// For the GPU memory that the build needs.
+  DeviceAllocator allocator;
+  /// Further GPUs, named like `arch`, whose kernels the engine is to hold.
+  std::vector<std::string> more_archs;
 };
 
 class Builder {

@@ -61,12 +61,21 @@ enum class Allocation : uint8_t {
   kUserManaged,      ///< Given by ExecutionContext::set_scratch.
 };
 
+struct RuntimeConfig {
+  Allocation allocation = Allocation::kStatic;
+  /// A GPU replays a run that comes again as a CUDA graph.
+  bool replays_graphs = true;
+  /// An engine's first context compiles the kernels that neither the engine nor this cache holds. The cache gains all.
+  std::shared_ptr<KernelCache> kernel_cache;
+};
+
 class ExecutionContext;
 
 /// Copies share one engine, and any number of threads may use it.
 class LoadedEngine {
  public:
   explicit LoadedEngine(const Engine& engine, Logger logger = nullptr);
+  explicit LoadedEngine(std::shared_ptr<network::EngineState> state) : state_(std::move(state)) {}
 
   /// The engine as it is after the last refit.
   Engine engine() const;
@@ -92,9 +101,18 @@ class LoadedEngine {
   /// Those that a refit has yet to supply.
   size_t stripped_weight_bytes() const;
 
+  /// The GPU memory that the weights take without a budget. 0 unless BuilderConfig::streams_weights was set.
+  size_t streamable_weight_bytes() const;
+  /// What fits the GPU's free memory beside one context.
+  size_t automatic_weight_budget() const;
+  size_t weight_budget() const;
+  /// Weights past so many bytes stay in host memory, where kernels read them. It fails while there are contexts.
+  void set_weight_budget(size_t bytes) const;
+
   /// With `strips_weights`, the refittable weights are left out.
   std::vector<std::byte> serialize(bool strips_weights = false) const;
   ExecutionContext create_context(Allocation allocation = Allocation::kStatic) const;
+  ExecutionContext create_context(const RuntimeConfig& config) const;
 
   network::EngineState& state() const { return *state_; }
 
@@ -108,8 +126,10 @@ class Runtime {
   static constexpr size_t kHeaderBytes = 16;
   enum class Header : uint8_t { kValid, kOtherVersion, kMalformed };
 
-  explicit Runtime(Logger logger = standard_error_logger(), Options options = {.device = preferred_device()})
-      : logger_(std::move(logger)), options_(std::move(options)) {}
+  /// `allocator` supplies the memory of its engines' contexts and, on a GPU, of their weights.
+  explicit Runtime(Logger logger = standard_error_logger(), Options options = {.device = preferred_device()},
+                   DeviceAllocator allocator = {})
+      : logger_(std::move(logger)), options_(std::move(options)), allocator_(std::move(allocator)) {}
 
   /// The bytes are copied. Damaged ones are an error.
   LoadedEngine deserialize(std::span<const std::byte> bytes) const;
@@ -119,6 +139,7 @@ class Runtime {
  private:
   Logger logger_;
   Options options_;
+  DeviceAllocator allocator_;
 };
 
 /// Supplies the memory of an output during a run, once its size is known.
@@ -135,7 +156,7 @@ class ExecutionContext {
   /// The value is ready, on the host or on the engine's device, and valid during the call.
   using DebugListener = std::function<void(const std::string& name, const Tensor& value, Stream stream)>;
 
-  ExecutionContext(const LoadedEngine& engine, Allocation allocation);
+  ExecutionContext(const LoadedEngine& engine, const RuntimeConfig& config);
   ExecutionContext(ExecutionContext&&) noexcept;
   ExecutionContext& operator=(ExecutionContext&&) noexcept;
   ~ExecutionContext();
@@ -164,6 +185,8 @@ class ExecutionContext {
   void set_output_address(const std::string& name, void* address);
   void* address(const std::string& name) const;
   void set_output_allocator(const std::string& name, std::optional<OutputAllocator> allocator);
+  /// For what scratch memory does not hold: values that cross a loop, a conditional or a size that depends on data.
+  void set_temporary_allocator(const DeviceAllocator& allocator);
 
   /// What the current shapes need.
   size_t scratch_bytes() const;
@@ -194,6 +217,9 @@ class ExecutionContext {
   /// For a tensor that the network marked. All start off.
   void set_debug_state(const std::string& name, bool is_on);
   bool debug_state(const std::string& name) const;
+  /// Shows a host copy of each layer's result that fusion has left in memory, under the layer's name.
+  void set_unfused_debug_state(bool is_on);
+  bool unfused_debug_state() const;
   /// Waits after each step and logs it, so that a fault shows where it happened.
   void set_debug_sync(bool is_on);
   bool debug_sync() const;
@@ -231,7 +257,8 @@ class Refitter {
   /// Sets every weight that has a namesake in `weights`, such as those of OnnxParser::model().
   void set_matching(const std::map<std::string, Tensor, std::less<>>& weights);
 
-  void refit();
+  /// With `validates`, the engine's logger is warned of float32 weights that overflow its float16.
+  void refit(bool validates = true);
 
  private:
   LoadedEngine engine_;

@@ -53,6 +53,24 @@ ProgressMonitor to_monitor(nb::handle monitor) {
               monitor, [](nb::handle self, const std::string& phase) { self.attr("phase_finish")(phase); })};
 }
 
+/// Takes None, or a pair of functions over integer addresses.
+DeviceAllocator to_allocator(nb::handle functions) {
+  if (functions.is_none()) return {};
+  return {to_callback<decltype(DeviceAllocator::allocate)>(functions[0],
+                                                           [](nb::handle call, size_t bytes, size_t alignment) {
+                                                             return pointer(nb::cast<Address>(call(bytes, alignment)));
+                                                           }),
+          to_callback<decltype(DeviceAllocator::release)>(functions[1], [](nb::handle call, void* memory) {
+            // Memory may be let go while an exception is on its way.
+            const nb::error_scope pending;
+            try {
+              call(address_of(memory));
+            } catch (nb::python_error& error) {
+              error.discard_as_unraisable(call);
+            }
+          })};
+}
+
 BuilderConfig to_config(const nb::dict& settings) {
   const auto number = [&](const char* name) { return nb::cast<int>(settings[name]); };
   const auto flag = [&](const char* name) { return nb::cast<bool>(settings[name]); };
@@ -68,7 +86,13 @@ BuilderConfig to_config(const nb::dict& settings) {
                        .forbids_run_time_allocation = flag("forbids_run_time_allocation"),
                        .synchronizes_steps = flag("synchronizes_steps"),
                        .verbosity = static_cast<Verbosity>(number("verbosity")),
-                       .progress = to_monitor(settings["progress"])};
+                       .progress = to_monitor(settings["progress"]),
+                       .max_aux_streams = nb::cast<std::optional<int>>(settings["max_aux_streams"]),
+                       .streams_weights = flag("streams_weights"),
+                       .shows_unfused_tensors = flag("shows_unfused_tensors"),
+                       .kernel_cache = nb::cast<std::shared_ptr<KernelCache>>(settings["kernel_cache"]),
+                       .allocator = to_allocator(settings["allocator"]),
+                       .more_archs = nb::cast<std::vector<std::string>>(settings["more_archs"])};
   if (!text("precision").empty()) config.precision = parse_precision(text("precision"));
   for (const nb::handle profile : settings["profiles"])
     config.profiles.push_back({to_profile(profile[0]), to_profile(profile[1])});
@@ -83,8 +107,10 @@ nb::bytes build(const Network& network, const nb::dict& settings, nb::handle log
   return bytes_from([&] { return builder.build(snapshot, config); });
 }
 
-LoadedEngine deserialize(const nb::bytes& bytes, const std::string& device, int threads, nb::handle logger) {
-  const Runtime runtime(to_logger(logger), {.device = Device::parse(device), .threads = threads});
+LoadedEngine deserialize(const nb::bytes& bytes, const std::string& device, int threads, nb::handle logger,
+                         nb::handle allocator) {
+  const Runtime runtime(to_logger(logger), {.device = Device::parse(device), .threads = threads},
+                        to_allocator(allocator));
   const WithoutGil released;
   return runtime.deserialize(bytes_of(bytes));
 }
@@ -111,6 +137,22 @@ nb::list describe_layers(const std::vector<EngineLayer>& layers) {
   return list;
 }
 
+void bind_kernel_cache(nb::module_& module) {
+  nb::class_<KernelCache>(module, "KernelCache")
+      .def(nb::init<>())
+      .def("add", [](KernelCache& self, const KernelCache& other) { self.add(other.entries()); })
+      .def("clear", &KernelCache::clear)
+      .def("serialize", [](const KernelCache& self) { return bytes_from([&] { return self.serialize(); }); })
+      .def("load", [](KernelCache& self, const nb::bytes& bytes) { self.load(bytes_of(bytes)); });
+}
+
+ExecutionContext create_context(const LoadedEngine& engine, uint8_t allocation, bool replays_graphs,
+                                std::shared_ptr<KernelCache> cache) {
+  const RuntimeConfig config{static_cast<Allocation>(allocation), replays_graphs, std::move(cache)};
+  const WithoutGil released;
+  return engine.create_context(config);
+}
+
 void bind_engine(nb::module_& module) {
   nb::class_<LoadedEngine>(module, "Engine")
       .def_prop_ro("name", &LoadedEngine::name)
@@ -120,6 +162,10 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("profile_count", &LoadedEngine::profile_count)
       .def_prop_ro("weight_bytes", &LoadedEngine::weight_bytes)
       .def_prop_ro("stripped_weight_bytes", &LoadedEngine::stripped_weight_bytes)
+      .def_prop_ro("streamable_weight_bytes", &LoadedEngine::streamable_weight_bytes)
+      .def_prop_ro("weight_budget", &LoadedEngine::weight_budget)
+      .def("automatic_weight_budget", &LoadedEngine::automatic_weight_budget)
+      .def("set_weight_budget", &LoadedEngine::set_weight_budget, Released())
       .def("bindings", describe_bindings)
       .def("layers", [](const LoadedEngine& engine) { return describe_layers(engine.layers()); })
       .def("profile_range",
@@ -129,17 +175,12 @@ void bind_engine(nb::module_& module) {
       .def("scratch_bytes", &LoadedEngine::scratch_bytes, "profile"_a.none())
       .def("serialize",
            [](const LoadedEngine& engine, bool strips) { return bytes_from([&] { return engine.serialize(strips); }); })
-      .def(
-          "create_context",
-          [](const LoadedEngine& engine, uint8_t allocation) {
-            return engine.create_context(static_cast<Allocation>(allocation));
-          },
-          Released());
+      .def("create_context", create_context, "allocation"_a, "replays_graphs"_a, "cache"_a.none());
 
   module.def("build", build, "network"_a, "settings"_a, "logger"_a.none());
   module.def("check",
              [](const Network& network, const nb::dict& settings) { Builder().check(network, to_config(settings)); });
-  module.def("deserialize", deserialize, "plan"_a, "device"_a, "threads"_a, "logger"_a.none());
+  module.def("deserialize", deserialize, "plan"_a, "device"_a, "threads"_a, "logger"_a.none(), "allocator"_a.none());
   module.def("check_header",
              [](const nb::bytes& bytes) { return static_cast<int>(Runtime::check_header(bytes_of(bytes))); });
   module.def("preferred_device", [] { return to_string(preferred_device()); });
@@ -222,6 +263,7 @@ void bind_context(nb::module_& module) {
   nb::class_<Self>(module, "Context")
       .def_prop_rw("profile", &Self::profile, &Self::select_profile)
       .def_prop_rw("debug_sync", &Self::debug_sync, &Self::set_debug_sync)
+      .def_prop_rw("unfused_debug_state", &Self::unfused_debug_state, &Self::set_unfused_debug_state)
       .def("set_input_shape", &Self::set_input_shape)
       .def("missing_shapes", &Self::missing_shapes)
       .def("missing_shape_values", &Self::missing_shape_values)
@@ -232,6 +274,10 @@ void bind_context(nb::module_& module) {
       .def("set_address", set_address)
       .def("address", [](const Self& self, const std::string& name) { return address_of(self.address(name)); })
       .def("set_output_allocator", set_output_allocator, "name"_a, "allocate"_a.none(), "notify"_a.none())
+      .def(
+          "set_temporary_allocator",
+          [](Self& self, nb::handle functions) { self.set_temporary_allocator(to_allocator(functions)); },
+          "functions"_a.none())
       .def("scratch_bytes", &Self::scratch_bytes)
       .def(
           "set_scratch",
@@ -304,6 +350,7 @@ const Bindings kBindings([](nb::module_& core) {
   nb::module_ module = core.def_submodule("execution");
   bind_devices(module);
   bind_context(module);
+  bind_kernel_cache(module);
   bind_engine(module);
   bind_refitter(module);
 });

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/progress.h"
+#include "compiler/stored_values.h"
 #include "passes/fusion.h"
 #include "passes/partition.h"
 #include "passes/size_equalities.h"
@@ -178,6 +179,7 @@ class ProgramBuilder {
   std::unique_ptr<Segment> build_segment(const SegmentSpec& spec, int depth) {
     report_progress({"compiling", static_cast<size_t>(program_.segment_count)});
     LoweredSegment lowered = lower_segment(spec, support_);
+    if (!program_.notes_stored_values) lowered.views = {};
     Schedule& schedule = lowered.schedule;
     remove_dead_steps(schedule);
     if (program_.options.optimization >= OptimizationLevel::kExtended) fuse_steps(schedule);
@@ -195,6 +197,7 @@ class ProgramBuilder {
     }
     for (const Buffer& buffer : schedule.buffers) segment->buffer_bytes.push_back(segment->sizes.add(bytes_of(buffer)));
     const std::vector<bool> is_touched = place_buffers(schedule, *segment);
+    if (program_.notes_stored_values) note_stored_values(spec, lowered, *segment);
     for (const auto& [value, buffer] : lowered.inputs) {
       if (is_touched[buffer]) segment->inputs.push_back({slot_of(value), buffer});
     }

@@ -48,6 +48,7 @@ class Lowering {
       if (!is_free_to_recompute(node->result())) lower(*node);
     }
     for (const Value output : spec_.outputs) result_.outputs.push_back(output_buffer(output));
+    result_.views = std::move(views_);
     return std::move(result_);
   }
 

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <optional>
+#include <unordered_map>
 
 #include "passes/schedule.h"
 
@@ -30,6 +31,8 @@ struct LoweredSegment {
   std::vector<std::pair<Value, BufferId>> inputs;
   /// One for each of the spec's outputs, row-major.
   std::vector<BufferId> outputs;
+  /// By value id, where each lies until fusion.
+  std::unordered_map<int, View> views;
 };
 
 using SupportQuery = std::function<Support(const Node&)>;

@@ -27,11 +27,12 @@ bool is_unshared(const Datum& value) {
 
 }  // namespace
 
-Execution::Execution(const Engine& compiled)
+Execution::Execution(const Engine& compiled, Allocate allocate)
     : engine(compiled),
       queue(compiled.program().backend->create_queue()),
       program_(compiled.program()),
       device_(program_.options.device),
+      allocate_(std::move(allocate)),
       pool_(*queue, device_, program_.options.memory_pool),
       slots_(program_.slot_count),
       is_input_set_(program_.inputs.size()),
@@ -40,6 +41,7 @@ Execution::Execution(const Engine& compiled)
       symbols_(program_.module->symbols().size()),
       segments_(program_.segment_count) {
   for (const auto& [slot, tensor] : program_.constant_slots) slots_[slot].value = tensor;
+  pool_.use_allocator(allocate_);
   clear_bindings();
 }
 

@@ -65,12 +65,19 @@ BufferPool::~BufferPool() {
   shelf_->idle.clear();
 }
 
+void BufferPool::use_allocator(Allocate allocate) {
+  allocate_ = std::move(allocate);
+  const std::scoped_lock lock(shelf_->mutex);
+  shelf_->idle.clear();
+  shelf_->idle_bytes = 0;
+}
+
 Tensor BufferPool::allocate(DType dtype, Sizes shape) {
   const size_t needed = element_count(shape) * element_size(dtype);
-  if (device_.is_cpu() && needed < kSmallHostBytes) return Tensor::uninitialized(dtype, std::move(shape));
+  if (device_.is_cpu() && !allocate_ && needed < kSmallHostBytes) return Tensor::uninitialized(dtype, std::move(shape));
   const size_t bytes = size_class(needed);
   std::shared_ptr<void> block = shelf_->take(bytes);
-  if (!block) block = queue_.allocate(bytes);
+  if (!block) block = allocate_ ? allocate_(bytes) : queue_.allocate(bytes);
   shelf_->lend(bytes);
   void* address = block.get();
   const std::shared_ptr<void> loan(address, [shelf = shelf_, bytes, block = std::move(block)](void*) mutable {

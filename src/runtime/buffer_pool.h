@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "backend/allocate.h"
 #include "backend/backend.h"
 #include "camshaft/engine.h"
 
@@ -16,6 +17,8 @@ class BufferPool {
   BufferPool& operator=(const BufferPool&) = delete;
   ~BufferPool();
 
+  /// Later blocks come from there, and idle ones are let go.
+  void use_allocator(Allocate allocate);
   Tensor allocate(DType dtype, Sizes shape);
   MemoryStatistics statistics() const;
 
@@ -24,6 +27,7 @@ class BufferPool {
 
   Queue& queue_;
   Device device_;
+  Allocate allocate_;
   std::shared_ptr<Shelf> shelf_;
 };
 

@@ -12,7 +12,7 @@ namespace camshaft {
 /// tasks, and run_segment.cc the way into the kernels.
 class Execution : public HostEnvironment {
  public:
-  explicit Execution(const Engine& compiled);
+  explicit Execution(const Engine& compiled, Allocate allocate = nullptr);
 
   void set_input(int input, Datum value);
   void bind_output(int output, Tensor buffer);
@@ -24,6 +24,10 @@ class Execution : public HostEnvironment {
   size_t scratch_bytes() const;
   static size_t scratch_bytes(const Program& program, std::span<const int64_t> symbols);
   MemoryStatistics memory_statistics() const;
+  /// From the allocator that it was made with.
+  std::shared_ptr<void> allocate(size_t bytes) const { return allocate_ ? allocate_(bytes) : queue->allocate(bytes); }
+  /// For the values that pass between tasks. Empty: the allocator that it was made with.
+  void use_pool_allocator(const Allocate& allocate) { pool_.use_allocator(allocate ? allocate : allocate_); }
 
   void enqueue();
   void synchronize();
@@ -45,6 +49,8 @@ class Execution : public HostEnvironment {
   Context::Timing timing = Context::Timing::kDuringRun;
   std::shared_ptr<Communicator> ranks;
   Context::DebugListener debug_listener;
+  /// Gets a host copy of each of a segment's stored values. It needs a profiler, and Timing::kAfterEachStep.
+  Context::DebugListener value_listener;
   std::optional<CancellationToken> cancellation;
 
  private:
@@ -112,6 +118,7 @@ class Execution : public HostEnvironment {
   static const std::vector<const Kernel*>& kernels_to_run(const Segment& segment, SegmentState& state);
   void profile(const Segment& segment, const std::vector<const Kernel*>& kernels, const Frame& frame);
   StepTiming describe_kernel(const Segment& segment, size_t position) const;
+  void show_values(const Segment& segment, size_t kernel, const Frame& frame);
 
   /// The tensor in a slot, copied over if it is on the other side.
   const Tensor& on_side(int slot, Device device);
@@ -121,6 +128,7 @@ class Execution : public HostEnvironment {
 
   const Program& program_;
   const Device device_;
+  const Allocate allocate_;
   BufferPool pool_;
   std::vector<Slot> slots_;
   std::vector<bool> is_input_set_;

@@ -25,6 +25,13 @@ struct Segment {
     std::optional<int> engine_output;
   };
 
+  /// A result of one of the model's nodes that fusion has left in memory.
+  struct StoredValue {
+    std::string name;
+    DType dtype = DType::kF32;
+    View view;
+  };
+
   /// Its position among the program's segments.
   int index = 0;
   Kernels kernels;
@@ -39,6 +46,8 @@ struct Segment {
   std::vector<Input> inputs;
   std::vector<Output> outputs;
   MemoryPlan plan;
+  /// By the kernel that completes each. Only under Program::notes_stored_values.
+  std::multimap<size_t, StoredValue> stored_values;
 };
 
 struct Block;
@@ -81,6 +90,9 @@ struct Program {
   std::vector<std::pair<int, int>> capacity_symbols;
   /// The checks that the inputs' shapes alone decide. They run when those change.
   std::vector<const Node*> entry_checks;
+
+  /// Set it before kernels are chosen, for a debugger.
+  bool notes_stored_values = false;
 
   std::unique_ptr<Backend> backend;
   TargetCache target_cache;

@@ -25,7 +25,7 @@ void* Execution::arena_of(int64_t bytes) {
     // Sizes that have grown once tend to grow again.
     const int64_t wanted = arena_ ? saturating_add(bytes, bytes / 8) : bytes;
     release_arena();
-    arena_ = queue->allocate(wanted);
+    arena_ = allocate(wanted);
     arena_bytes_ = wanted;
     ++arena_statistics_.allocations;
     arena_statistics_.peak_bytes = std::max<size_t>(arena_statistics_.peak_bytes, wanted);
@@ -128,6 +128,7 @@ void Execution::profile(const Segment& segment, const std::vector<const Kernel*>
     }
     step.seconds = seconds.empty() ? queue->time(1, [&](int /*only*/) { launch(i); })[0] : seconds[i];
     profiler(step);
+    if (value_listener) show_values(segment, position, frame);
   }
 }
 

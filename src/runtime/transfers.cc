@@ -1,8 +1,9 @@
 // Device memory and copies that belong to no context.
+#include "runtime/transfers.h"
+
 #include <cstring>
 #include <mutex>
 
-#include "backend/backend.h"
 #include "base/memory.h"
 #include "camshaft/engine.h"
 
@@ -29,6 +30,10 @@ void with_transfer_queue(Device device, std::optional<Stream> stream, Use use) {
 }
 
 }  // namespace
+
+void with_gpu(Device device, const std::function<void(GpuQueue&)>& use) {
+  with_transfer_queue(device, std::nullopt, [&](Queue& queue) { use(*as_gpu(queue)); });
+}
 
 Tensor copy_to(const Tensor& tensor, Device device) {
   const Device source = tensor.device();

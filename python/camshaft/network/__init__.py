@@ -1,14 +1,17 @@
 """TensorRT's Python API. Everything here is also at the top of the package."""
 
 from camshaft._core import execution as _execution
+from camshaft.network.allocators import IGpuAllocator as IGpuAllocator
+from camshaft.network.allocators import IGpuAsyncAllocator as IGpuAsyncAllocator
 from camshaft.network.buffers import DeviceBuffer as DeviceBuffer
 from camshaft.network.buffers import copy_to_host as copy_to_host
 from camshaft.network.buffers import synchronize as synchronize
 from camshaft.network.builder import Builder as Builder
 from camshaft.network.builder import IBuilderConfig as IBuilderConfig
-from camshaft.network.builder import IHostMemory as IHostMemory
 from camshaft.network.builder import IOptimizationProfile as IOptimizationProfile
 from camshaft.network.builder import IProgressMonitor as IProgressMonitor
+from camshaft.network.caches import IRuntimeCache as IRuntimeCache
+from camshaft.network.caches import ITimingCache as ITimingCache
 from camshaft.network.context import ICommunicator as ICommunicator
 from camshaft.network.context import IDebugListener as IDebugListener
 from camshaft.network.context import IExecutionContext as IExecutionContext
@@ -43,6 +46,7 @@ from camshaft.network.enums import BuilderFlag as BuilderFlag
 from camshaft.network.enums import CausalMaskKind as CausalMaskKind
 from camshaft.network.enums import CollectiveOperation as CollectiveOperation
 from camshaft.network.enums import ComputeCapability as ComputeCapability
+from camshaft.network.enums import CudaGraphStrategy as CudaGraphStrategy
 from camshaft.network.enums import CumulativeOperation as CumulativeOperation
 from camshaft.network.enums import ElementWiseOperation as ElementWiseOperation
 from camshaft.network.enums import EngineInvalidityDiagnostics as EngineInvalidityDiagnostics
@@ -136,6 +140,10 @@ from camshaft.network.onnx_parser import OnnxParser as OnnxParser
 from camshaft.network.onnx_parser import OnnxParserRefitter as OnnxParserRefitter
 from camshaft.network.onnx_parser import ParserError as ParserError
 from camshaft.network.refitter import Refitter as Refitter
+from camshaft.network.streams import IHostMemory as IHostMemory
+from camshaft.network.streams import IStreamReader as IStreamReader
+from camshaft.network.streams import IStreamReaderV2 as IStreamReaderV2
+from camshaft.network.streams import IStreamWriter as IStreamWriter
 from camshaft.network.values import DataType as DataType
 from camshaft.network.values import Dims as Dims
 from camshaft.network.values import Dims2 as Dims2
@@ -146,6 +154,9 @@ from camshaft.network.values import Permutation as Permutation
 from camshaft.network.values import Weights as Weights
 from camshaft.network.values import nptype as nptype
 from camshaft.network.values import volume as volume
+
+# The release of TensorRT whose spelling this follows, for programs that choose their calls by it.
+__version__ = "10.16.0"
 
 Communicator = _execution.Communicator
 create_thread_communicators = _execution.create_thread_communicators

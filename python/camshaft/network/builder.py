@@ -1,44 +1,21 @@
 """Building engines from networks."""
 
-from typing import Any, BinaryIO
+from typing import Any
 
 from camshaft._core import execution as _native
 from camshaft._errors import Code, Error
+from camshaft.network.allocators import IGpuAllocator, allocator_functions
+from camshaft.network.caches import ITimingCache, cache_handle
 from camshaft.network.definition import INetworkDefinition
-from camshaft.network.diagnostics import ILogger, Logger, Reporter, log_function
+from camshaft.network.diagnostics import ILogger, Logger, Settable, log_function
+from camshaft.network.engine import ICudaEngine, Runtime
 from camshaft.network.enums import BuilderFlag, ComputeCapability, MemoryPoolType, ProfilingVerbosity
-from camshaft.network.values import Dims, sizes
+from camshaft.network.streams import IHostMemory, write_all
+from camshaft.network.values import Dims, FlagSet, as_bytes, sizes
 
 _LOWER_PRECISIONS = {BuilderFlag.FP16: "fp16", BuilderFlag.BF16: "bf16", BuilderFlag.TF32: "tf32"}
 _REWRITES_AND_FUSION, _EVERY_OPTIMIZATION = 2, 3
 _REFIT_NONE, _REFIT_ALL, _REFIT_MARKED = range(3)
-
-
-class IHostMemory(bytes):
-    """The bytes of an engine."""
-
-    @property
-    def nbytes(self) -> int:
-        return len(self)
-
-    def __enter__(self) -> "IHostMemory":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        """It is freed with its last reference."""
-
-
-class FlagSet:
-    flags = 0
-
-    def set_flag(self, flag: int) -> None:
-        self.flags |= 1 << flag
-
-    def clear_flag(self, flag: int) -> None:
-        self.flags &= ~(1 << flag)
-
-    def get_flag(self, flag: int) -> bool:
-        return bool(self.flags >> flag & 1)
 
 
 class IProgressMonitor:
@@ -55,7 +32,7 @@ class IProgressMonitor:
         pass
 
 
-class IOptimizationProfile(Reporter):
+class IOptimizationProfile(Settable):
     """The ranges of the inputs' shapes, and of the values of those that are shape tensors."""
 
     def __init__(self, builder: "Builder") -> None:
@@ -86,23 +63,32 @@ def _rising(name: str, *given: Any) -> list[list[int]]:
     return lists
 
 
-class IBuilderConfig(FlagSet, Reporter):
-    """`device` is where the engine opens fastest: a GPU if there is one, unless it is set to "cpu" or "cuda:N"."""
+class IBuilderConfig(FlagSet, Settable):
+    """`device` is where the engine opens fastest: a GPU if there is one, unless it is set to "cpu" or "cuda:N".
+
+    `max_aux_streams` is -1 to leave their number to the engine.
+    """
+
+    device: str
+    builder_optimization_level: int
+    profiling_verbosity: ProfilingVerbosity
+    progress_monitor: IProgressMonitor | None
+    max_aux_streams: int
 
     def __init__(self, builder: "Builder") -> None:
         self._inherit_reporting(builder)
         self.reset()
 
     def reset(self) -> None:
-        self.device: str = _native.preferred_device()
+        self.device = _native.preferred_device()
         self.flags = 0
         self.builder_optimization_level = 3
         self.profiling_verbosity = ProfilingVerbosity.LAYER_NAMES_ONLY
-        self.progress_monitor: IProgressMonitor | None = None
-        # An upper limit, which engines meet by using the caller's stream alone.
-        self.max_aux_streams = 0
+        self.progress_monitor = None
+        self.max_aux_streams = -1
+        self._timing_cache: ITimingCache | None = None
         self._workspace_limit: int | None = None
-        self._target = ComputeCapability.NONE
+        self._targets: list[ComputeCapability] = []
         self._profiles: list[IOptimizationProfile] = []
 
     def set_memory_pool_limit(self, pool: MemoryPoolType, pool_size: int) -> None:
@@ -113,14 +99,37 @@ class IBuilderConfig(FlagSet, Reporter):
     def get_memory_pool_limit(self, pool: MemoryPoolType) -> int:
         return 2**63 - 1 if self._workspace_limit is None else self._workspace_limit
 
+    @property
+    def num_compute_capabilities(self) -> int:
+        return len(self._targets)
+
+    @num_compute_capabilities.setter
+    def num_compute_capabilities(self, count: int) -> None:
+        self._targets = [self.get_compute_capability(index) for index in range(count)]
+
     def set_compute_capability(self, compute_capability: ComputeCapability, index: int = 0) -> bool:
-        """Compiles for that GPU ahead of time, even on a machine that has none. Others compile when they load."""
-        if index == 0:
-            self._target = compute_capability
+        """Compiles for that GPU ahead of time, even on a machine that has none. Others compile when they first run."""
+        if index < 0:
+            raise Error(Code.OutOfRange, f"index of a compute capability: expected 0 or more, got {index}")
+        self.num_compute_capabilities = max(len(self._targets), index + 1)
+        self._targets[index] = compute_capability
         return True
 
     def get_compute_capability(self, index: int = 0) -> ComputeCapability:
-        return self._target if index == 0 else ComputeCapability.NONE
+        return self._targets[index] if 0 <= index < len(self._targets) else ComputeCapability.NONE
+
+    def create_timing_cache(self, serialized_timing_cache: Any = b"") -> ITimingCache:
+        cache = ITimingCache(self)
+        if as_bytes(serialized_timing_cache):
+            cache.deserialize(serialized_timing_cache)
+        return cache
+
+    def set_timing_cache(self, cache: ITimingCache | None, ignore_mismatch: bool = False) -> bool:
+        self._timing_cache = cache
+        return True
+
+    def get_timing_cache(self) -> ITimingCache | None:
+        return self._timing_cache
 
     def add_optimization_profile(self, profile: IOptimizationProfile) -> int:
         self._profiles.append(profile)
@@ -138,13 +147,14 @@ class IBuilderConfig(FlagSet, Reporter):
             raise Error(Code.InvalidArgument, "REFIT_INDIVIDUAL excludes REFIT and REFIT_IDENTICAL")
         return _REFIT_MARKED
 
-    def _settings(self, threads: int) -> dict[str, Any]:
+    def _settings(self, builder: "Builder", network: INetworkDefinition) -> dict[str, Any]:
         """As BuilderConfig in camshaft/builder.h has them."""
-        is_for_named_gpu = self._target > ComputeCapability.CURRENT
+        named_gpus = [f"sm_{int(target)}" for target in self._targets if target > ComputeCapability.CURRENT]
         return {
-            "device": "cuda" if is_for_named_gpu and self.device == "cpu" else self.device,
-            "arch": f"sm_{int(self._target)}" if is_for_named_gpu else "",
-            "threads": threads,
+            "device": "cuda" if named_gpus and self.device == "cpu" else self.device,
+            "arch": named_gpus[0] if named_gpus else "",
+            "more_archs": named_gpus[1:],
+            "threads": builder.max_threads,
             "precision": next((name for flag, name in _LOWER_PRECISIONS.items() if self.get_flag(flag)), ""),
             "optimization": _EVERY_OPTIMIZATION if self.builder_optimization_level > 0 else _REWRITES_AND_FUSION,
             "tune": self.builder_optimization_level > 3,
@@ -156,11 +166,20 @@ class IBuilderConfig(FlagSet, Reporter):
             "synchronizes_steps": self.get_flag(BuilderFlag.DEBUG),
             "verbosity": int(ProfilingVerbosity(self.profiling_verbosity)),
             "progress": self.progress_monitor,
+            "max_aux_streams": None if self.max_aux_streams == -1 else self.max_aux_streams,
+            "streams_weights": self.get_flag(BuilderFlag.WEIGHT_STREAMING),
+            "shows_unfused_tensors": network._shows_unfused_tensors,
+            "kernel_cache": cache_handle(self._timing_cache),
+            "allocator": allocator_functions(builder.gpu_allocator),
         }
 
 
-class Builder(Reporter):
+class Builder(Settable):
     """`max_threads` is 0 for one to each core."""
+
+    max_threads: int
+    gpu_allocator: IGpuAllocator | None
+    num_DLA_cores = 0
 
     def __init__(self, logger: ILogger | None = None) -> None:
         self.logger = logger or Logger()
@@ -168,10 +187,13 @@ class Builder(Reporter):
 
     def reset(self) -> None:
         self.max_threads = 0
+        self.gpu_allocator = None
 
     @property
     def platform_has_fast_fp16(self) -> bool:
         return _native.preferred_device() != "cpu"
+
+    platform_has_tf32 = platform_has_fast_fp16
 
     def create_network(self, flags: int = 0) -> INetworkDefinition:
         return INetworkDefinition(self, flags)
@@ -185,19 +207,22 @@ class Builder(Reporter):
     def is_network_supported(self, network: INetworkDefinition, config: IBuilderConfig) -> bool:
         """If not, the reason is reported."""
         try:
-            _native.check(network._handle, config._settings(self.max_threads))
+            _native.check(network._handle, config._settings(self, network))
         except Error as error:
             self._report(error)
             return False
         return True
 
     def build_serialized_network(self, network: INetworkDefinition, config: IBuilderConfig) -> IHostMemory:
-        return IHostMemory(
-            _native.build(network._handle, config._settings(self.max_threads), log_function(self.logger))
-        )
+        return IHostMemory(_native.build(network._handle, config._settings(self, network), log_function(self.logger)))
 
     def build_serialized_network_to_stream(
-        self, network: INetworkDefinition, config: IBuilderConfig, writer: BinaryIO
+        self, network: INetworkDefinition, config: IBuilderConfig, writer: Any
     ) -> bool:
-        writer.write(self.build_serialized_network(network, config))
+        write_all(writer, self.build_serialized_network(network, config))
         return True
+
+    def build_engine_with_config(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine:
+        runtime = Runtime(self.logger, config.device)
+        runtime.error_recorder, runtime.gpu_allocator = self.error_recorder, self.gpu_allocator
+        return runtime.deserialize_cuda_engine(self.build_serialized_network(network, config))

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from camshaft._core import execution as _native
 from camshaft._errors import Code, Error
-from camshaft.network.diagnostics import Reporter
-from camshaft.network.enums import TensorIOMode, TensorLocation
+from camshaft.network.allocators import IGpuAllocator, allocator_functions
+from camshaft.network.caches import cache_handle
+from camshaft.network.diagnostics import Settable
+from camshaft.network.enums import CudaGraphStrategy, TensorIOMode, TensorLocation
 from camshaft.network.values import DataType, Dims, address_of, sizes, type_named
 
 if TYPE_CHECKING:
@@ -61,18 +63,26 @@ class ICommunicator:
         raise NotImplementedError
 
 
-class IExecutionContext(Reporter):
+class IExecutionContext(Settable):
     """One thread at a time may use it. An array or tensor may stand for its address, and is then kept alive."""
+
+    engine: "ICudaEngine"
+    runtime_config: "IRuntimeConfig"
+    name = ""
 
     def __init__(self, engine: "ICudaEngine", runtime_config: "IRuntimeConfig") -> None:
         self._inherit_reporting(engine)
         self.engine, self.runtime_config = engine, runtime_config
-        self.name = ""
-        self._handle = engine._handle.create_context(runtime_config.get_execution_context_allocation_strategy())
+        self._handle = engine._handle.create_context(
+            runtime_config.get_execution_context_allocation_strategy(),
+            CudaGraphStrategy(runtime_config.cuda_graph_strategy) == CudaGraphStrategy.WHOLE_GRAPH_CAPTURE,
+            cache_handle(runtime_config.get_runtime_cache()),
+        )
         self._bound: dict[str, Any] = {}
         self._scratch: Any = None
         self._event: Any = None
         self._allocators: dict[str, IOutputAllocator | None] = {}
+        self._temporary_allocator: IGpuAllocator | None = None
         self._profiler: IProfiler | None = None
         self._listener: IDebugListener | None = None
         self._emits_profile = True
@@ -148,6 +158,15 @@ class IExecutionContext(Reporter):
 
     def get_output_allocator(self, name: str) -> IOutputAllocator | None:
         return self._allocators.get(name)
+
+    @property
+    def temporary_allocator(self) -> IGpuAllocator | None:
+        return self._temporary_allocator
+
+    @temporary_allocator.setter
+    def temporary_allocator(self, allocator: IGpuAllocator | None) -> None:
+        self._handle.set_temporary_allocator(allocator_functions(allocator))
+        self._temporary_allocator = allocator
 
     def update_device_memory_size_for_shapes(self) -> int:
         return self._handle.scratch_bytes()
@@ -259,6 +278,14 @@ class IExecutionContext(Reporter):
 
     def get_debug_state(self, name: str) -> bool:
         return self._handle.debug_state(name)
+
+    @property
+    def unfused_tensors_debug_state(self) -> bool:
+        return self._handle.unfused_debug_state
+
+    @unfused_tensors_debug_state.setter
+    def unfused_tensors_debug_state(self, flag: bool) -> None:
+        self._handle.unfused_debug_state = bool(flag)
 
     def set_all_tensors_debug_state(self, flag: bool) -> bool:
         for name in self.engine._handle.debug_tensors:

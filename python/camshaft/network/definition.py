@@ -18,6 +18,7 @@ L = TypeVar("L", bound=ILayer)
 
 class INetworkDefinition(Named):
     _handle: _native.Network
+    _shows_unfused_tensors = False
 
     def __init__(self, builder: "Builder", flags: int) -> None:
         self._inherit_reporting(builder)
@@ -115,6 +116,14 @@ class INetworkDefinition(Named):
 
     def unmark_debug(self, tensor: ITensor) -> bool:
         self._own(tensor).is_debug = False
+        return True
+
+    def mark_unfused_tensors_as_debug_tensors(self) -> bool:
+        self._shows_unfused_tensors = True
+        return True
+
+    def unmark_unfused_tensors_as_debug_tensors(self) -> bool:
+        self._shows_unfused_tensors = False
         return True
 
     def is_debug_tensor(self, tensor: ITensor) -> bool:

@@ -1,6 +1,7 @@
 """Loggers and error recorders. A failure goes to the recorder, or else to the logger, and is then raised."""
 
 import functools
+import inspect
 import sys
 import threading
 from collections.abc import Callable
@@ -142,3 +143,13 @@ class Reporter:
 
     def __exit__(self, *exception: object) -> None:
         """Objects are freed with their last reference."""
+
+
+class Settable(Reporter):
+    """Warns when an attribute is set that its class does not have, such as one of TensorRT's that is left out."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_declared = any(name in inspect.get_annotations(cls) for cls in type(self).__mro__)
+        if not (name.startswith("_") or hasattr(self, name) or is_declared):
+            self.logger.log(ILogger.Severity.WARNING, f"{type(self).__name__} has no setting {name!r}: it is ignored")
+        super().__setattr__(name, value)

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 from camshaft._core import execution as _native
 from camshaft._errors import Code, Error
 from camshaft.network import enums
-from camshaft.network.builder import FlagSet, IHostMemory
+from camshaft.network.allocators import IGpuAllocator, allocator_functions
+from camshaft.network.caches import IRuntimeCache
 from camshaft.network.context import IExecutionContext
-from camshaft.network.diagnostics import ILogger, Logger, Reporter, log_function
-from camshaft.network.values import DataType, Dims, as_bytes, type_named
+from camshaft.network.diagnostics import ILogger, Logger, Settable, log_function
+from camshaft.network.streams import IHostMemory, read_all
+from camshaft.network.values import DataType, Dims, FlagSet, as_bytes, type_named
 
 _Strategy = enums.ExecutionContextAllocationStrategy
 
@@ -32,9 +34,25 @@ class ISerializationConfig(FlagSet):
     pass
 
 
-class IRuntimeConfig:
-    def __init__(self) -> None:
+class IRuntimeConfig(Settable):
+    """A context takes its settings when it is created."""
+
+    cuda_graph_strategy = enums.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+
+    def __init__(self, engine: "ICudaEngine") -> None:
+        self._inherit_reporting(engine)
         self._strategy = _Strategy.STATIC
+        self._cache: IRuntimeCache | None = None
+
+    def create_runtime_cache(self) -> IRuntimeCache:
+        return IRuntimeCache(self)
+
+    def set_runtime_cache(self, cache: IRuntimeCache | None) -> bool:
+        self._cache = cache
+        return True
+
+    def get_runtime_cache(self) -> IRuntimeCache | None:
+        return self._cache
 
     def set_execution_context_allocation_strategy(self, strategy: _Strategy) -> None:
         self._strategy = strategy
@@ -43,10 +61,13 @@ class IRuntimeConfig:
         return self._strategy
 
 
-class ICudaEngine(Reporter):
+class ICudaEngine(Settable):
     """An engine on its `device`, which may be the CPU. Any number of threads may use it."""
 
+    device: str
     num_aux_streams = 0
+    # Kernels read streamed weights where they lie.
+    weight_streaming_scratch_memory_size = 0
 
     def __init__(self, runtime: "Runtime", handle: _native.Engine) -> None:
         self._inherit_reporting(runtime)
@@ -92,6 +113,23 @@ class ICudaEngine(Reporter):
 
     device_memory_size = device_memory_size_v2
     get_device_memory_size_for_profile = get_device_memory_size_for_profile_v2
+
+    @property
+    def streamable_weights_size(self) -> int:
+        return self._handle.streamable_weight_bytes
+
+    @property
+    def weight_streaming_budget_v2(self) -> int:
+        return self._handle.weight_budget
+
+    @weight_streaming_budget_v2.setter
+    def weight_streaming_budget_v2(self, budget: int) -> None:
+        if not 0 <= budget < 2**64:
+            raise Error(Code.InvalidArgument, f"weight budget: expected a number of bytes, got {budget}")
+        self._handle.set_weight_budget(int(budget))
+
+    def get_weight_streaming_automatic_budget(self) -> int:
+        return self._handle.automatic_weight_budget()
 
     def get_engine_stat(self, stat: enums.EngineStat) -> int:
         is_total = stat == enums.EngineStat.TOTAL_WEIGHTS_SIZE
@@ -159,13 +197,13 @@ class ICudaEngine(Reporter):
         return name in self._handle.debug_tensors
 
     def create_runtime_config(self) -> IRuntimeConfig:
-        return IRuntimeConfig()
+        return IRuntimeConfig(self)
 
     def create_execution_context(self, strategy: _Strategy | IRuntimeConfig = _Strategy.STATIC) -> IExecutionContext:
         if isinstance(strategy, IRuntimeConfig):
             config = strategy
         else:
-            config = IRuntimeConfig()
+            config = IRuntimeConfig(self)
             config.set_execution_context_allocation_strategy(strategy)
         return IExecutionContext(self, config)
 
@@ -185,13 +223,14 @@ class ICudaEngine(Reporter):
         return IHostMemory(self._handle.serialize(config.get_flag(enums.SerializationFlag.EXCLUDE_WEIGHTS)))
 
 
-class EngineInspector(Reporter):
+class EngineInspector(Settable):
     """With `execution_context` set, dynamic sizes are those of its inputs."""
+
+    execution_context: IExecutionContext | None = None
 
     def __init__(self, engine: ICudaEngine) -> None:
         self._inherit_reporting(engine)
         self._engine = engine
-        self.execution_context: IExecutionContext | None = None
 
     def _layers(self) -> list[Any]:
         verbosity = self._engine.profiling_verbosity
@@ -228,21 +267,23 @@ def _one_line(layer: str | dict[str, Any]) -> str:
     return layer if isinstance(layer, str) else ", ".join(f"{key}: {value}" for key, value in layer.items())
 
 
-class Runtime(Reporter):
+class Runtime(Settable):
     """Engines open on `device`: a GPU if there is one, unless it is "cpu" or "cuda:N"."""
 
     engine_header_size: int = _native.HEADER_BYTES
+    device: str
+    max_threads = 0
+    gpu_allocator: IGpuAllocator | None = None
 
     def __init__(self, logger: ILogger | None = None, device: str | None = None) -> None:
         self.logger = logger or Logger()
         self.device = device or _native.preferred_device()
-        self.max_threads = 0
 
     def deserialize_cuda_engine(self, serialized_engine: Any) -> ICudaEngine:
-        """Takes bytes, or a file that is open for reading."""
-        plan = serialized_engine.read() if hasattr(serialized_engine, "read") else serialized_engine
+        """Takes bytes, a stream reader, or a file that is open for reading."""
+        plan, allocator = read_all(serialized_engine), allocator_functions(self.gpu_allocator)
         return ICudaEngine(
-            self, _native.deserialize(as_bytes(plan), self.device, self.max_threads, log_function(self.logger))
+            self, _native.deserialize(plan, self.device, self.max_threads, log_function(self.logger), allocator)
         )
 
     def get_engine_validity(self, serialized_engine: Any) -> tuple[enums.EngineValidity, int]:

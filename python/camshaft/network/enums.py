@@ -307,6 +307,7 @@ class BuilderFlag(IntEnum):
     BF16 = 16
     STRIP_PLAN = 18
     REFIT_IDENTICAL = 19
+    WEIGHT_STREAMING = 20
     REFIT_INDIVIDUAL = 22
     STRICT_NANS = 23
     REQUIRE_USER_ALLOCATION = 28
@@ -343,6 +344,11 @@ class ExecutionContextAllocationStrategy(IntEnum):
     STATIC = 0
     ON_PROFILE_CHANGE = 1
     USER_MANAGED = 2
+
+
+class CudaGraphStrategy(IntEnum):
+    DISABLED = 0
+    WHOLE_GRAPH_CAPTURE = 1
 
 
 class SerializationFlag(IntEnum):

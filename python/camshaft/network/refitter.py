@@ -8,7 +8,7 @@ from camshaft._core import execution as _native
 from camshaft._core import network as _network
 from camshaft._errors import Code, Error
 from camshaft.network.buffers import copy_to_host, synchronize
-from camshaft.network.diagnostics import ILogger, Reporter
+from camshaft.network.diagnostics import ILogger, Settable
 from camshaft.network.engine import ICudaEngine
 from camshaft.network.enums import TensorLocation, WeightsRole
 from camshaft.network.values import Weights, as_weights, type_name, type_named
@@ -21,7 +21,11 @@ class _Use(NamedTuple):
     prototype: Weights
 
 
-class Refitter(Reporter):
+class Refitter(Settable):
+    """`weights_validation` warns of float32 weights that overflow the engine's float16."""
+
+    weights_validation = True
+
     def __init__(self, engine: ICudaEngine, logger: ILogger | None = None) -> None:
         self._inherit_reporting(engine)
         self.logger = logger or engine.logger
@@ -89,7 +93,7 @@ class Refitter(Reporter):
         return self._given.pop(weights_name, None) is not None
 
     def refit_cuda_engine(self) -> bool:
-        self._handle.refit()
+        self._handle.refit(bool(self.weights_validation))
         return True
 
     def refit_cuda_engine_async(self, stream_handle: Any) -> bool:

@@ -149,6 +149,19 @@ class Permutation(Dims):
     """Output axis i is input axis `order[i]`."""
 
 
+class FlagSet:
+    flags = 0
+
+    def set_flag(self, flag: int) -> None:
+        self.flags |= 1 << flag
+
+    def clear_flag(self, flag: int) -> None:
+        self.flags &= ~(1 << flag)
+
+    def get_flag(self, flag: int) -> bool:
+        return bool(self.flags >> flag & 1)
+
+
 def volume(iterable: Iterable[int]) -> int:
     return math.prod(iterable)
 

@@ -1,6 +1,4 @@
 // The CUDA back end: which kernel takes which steps.
-#include "backend/backend.h"
-
 #include <algorithm>
 
 #include "backend/cuda/kernels.h"
@@ -14,6 +12,7 @@
 #include "backend/cuda/tensor_core/norm_folding.h"
 #include "backend/cuda/tensor_core/selectors.h"
 #include "backend/cuda/tuner.h"
+#include "backend/gpu.h"
 #include "base/format.h"
 #include "base/progress.h"
 #include "ops/composite.h"
@@ -50,7 +49,7 @@ std::vector<Call> calls_by_kind(Compilation& compilation, const Step& step) {
   }
 }
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public GpuBackend {
  public:
   CudaBackend(const Options& options, const TargetCache& cache)
       : options_(options),
@@ -108,8 +107,14 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Queue> create_queue() const override {
     require_device(options_);
-    return std::make_unique<CudaQueue>(target_, library_.counter_count());
+    return std::make_unique<CudaQueue>(target_, library_.counter_count(), weights_.allocator());
   }
+
+  void use_memory(Allocate allocate, std::optional<size_t> weight_budget) override {
+    weights_.use_memory(std::move(allocate), weight_budget);
+  }
+  size_t weight_bytes() const override { return weights_.bytes(); }
+  void recall(const TargetCache& cache) override { cache_.insert(cache.begin(), cache.end()); }
 
  private:
   static void release_constants(const CompileContext& context, const std::vector<StepId>& steps) {

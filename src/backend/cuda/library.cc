@@ -33,7 +33,7 @@ void Library::build(ThreadPool& threads) {
   std::vector<std::shared_ptr<Function>> pending;
   for (const auto& [key, known] : functions_) {
     const std::shared_ptr<Function> function = known.lock();
-    if (!function || !function->cubin.empty()) continue;
+    if (!function || function->source.empty()) continue;
     if (const auto saved = cache_.find(key); saved != cache_.end()) function->cubin = saved->second;
     pending.push_back(function);
   }
@@ -42,14 +42,16 @@ void Library::build(ThreadPool& threads) {
     report_progress({"compiling kernels", started++, pending.size()});
     Function& function = *pending[i];
     if (function.cubin.empty()) function.cubin = compile_to_cubin(function.source, target_.architecture);
-    function.source = std::string();
   });
-  if (!target_.device) return;
-  const DeviceScope scope(*target_.device);
-  for (const std::shared_ptr<Function>& function : pending) load(*function);
+  for (const std::shared_ptr<Function>& function : pending) {
+    if (target_.device) load(*function);
+    // Only now, so that a build which was interrupted can be taken up again.
+    function->source = std::string();
+  }
 }
 
 void Library::load(Function& function) const {
+  const DeviceScope scope(*target_.device);
   const std::string action = format("load the kernel '{}'", function.name);
   cudaLibrary_t module = nullptr;
   check(cudaLibraryLoadData(&module, function.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0), action);

@@ -96,8 +96,10 @@ void Staging::to_host(std::byte* target, const std::byte* source, size_t bytes, 
   }
 }
 
-CudaQueue::CudaQueue(const Target& target, int counter_count)
-    : device_(*target.device), overlaps_kernels_(target.architecture >= 90 && !is_turned_off("CAMSHAFT_CUDA_OVERLAP")) {
+CudaQueue::CudaQueue(const Target& target, int counter_count, Allocate allocator)
+    : device_(*target.device),
+      allocate_(std::move(allocator)),
+      overlaps_kernels_(target.architecture >= 90 && !is_turned_off("CAMSHAFT_CUDA_OVERLAP")) {
   const DeviceScope scope(device_);
   // A blocking stream is ordered with the default one, where other libraries leave their work.
   own_stream_ = create_stream(cudaStreamDefault);
@@ -157,7 +159,7 @@ void CudaQueue::copy(void* target, Device target_device, const void* source, Dev
 
 void CudaQueue::launch(const Launch& launch) {
   const DeviceScope scope(device_);
-  const bool wants_graph = launch.kernels.size() > kFewKernels && !is_capturing(stream_);
+  const bool wants_graph = replays_graphs_ && launch.kernels.size() > kFewKernels && !is_capturing(stream_);
   if (const cudaGraphExec_t graph = wants_graph ? find_graph(launch) : nullptr) {
     check(cudaGraphLaunch(graph, stream_), "launch a CUDA graph");
   } else {
@@ -272,6 +274,19 @@ Device CudaQueue::locate(const void* address) const {
   check(cudaPointerGetAttributes(&attributes, address), "look up an address");
   if (attributes.type == cudaMemoryTypeManaged) return Device::cuda(device_);
   return attributes.type == cudaMemoryTypeDevice ? Device::cuda(attributes.device) : Device::cpu();
+}
+
+void CudaQueue::wait_for_device() const {
+  const DeviceScope scope(device_);
+  check(cudaDeviceSynchronize(), "finish the GPU's work");
+}
+
+size_t CudaQueue::free_bytes() const {
+  const DeviceScope scope(device_);
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "query the GPU");
+  return free;
 }
 
 }  // namespace camshaft::cuda

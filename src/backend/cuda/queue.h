@@ -4,9 +4,9 @@
 #include <list>
 #include <map>
 
-#include "backend/backend.h"
 #include "backend/cuda/runtime.h"
 #include "backend/cuda/target.h"
+#include "backend/gpu.h"
 
 namespace camshaft::cuda {
 
@@ -34,13 +34,13 @@ class Staging {
   size_t used_ = 0;
 };
 
-class CudaQueue final : public Queue {
+class CudaQueue final : public GpuQueue {
  public:
-  CudaQueue(const Target& target, int counter_count);
+  CudaQueue(const Target& target, int counter_count, Allocate allocator);
   ~CudaQueue() override;
 
   void use_stream(std::optional<Stream> stream) override;
-  std::shared_ptr<void> allocate(size_t bytes) override { return allocate_device(device_, bytes); }
+  std::shared_ptr<void> allocate(size_t bytes) override { return allocate_(bytes); }
   void copy(void* target, Device target_device, const void* source, Device source_device, size_t bytes) override;
   void launch(const Launch& launch) override;
   void synchronize() override;
@@ -49,6 +49,9 @@ class CudaQueue final : public Queue {
   double seconds_between(size_t earlier, size_t later) override;
   void signal(void* event) override;
   Device locate(const void* address) const override;
+  void replay_graphs(bool replays) override { replays_graphs_ = replays; }
+  void wait_for_device() const override;
+  size_t free_bytes() const override;
 
   // For kernels.
   cudaStream_t launch_stream() const { return is_recording_graph_ ? capture_stream_.get() : stream_; }
@@ -72,7 +75,9 @@ class CudaQueue final : public Queue {
   void mark_progress();
 
   int device_;
+  Allocate allocate_;
   bool overlaps_kernels_;
+  bool replays_graphs_ = true;
   OwnedStream own_stream_;
   OwnedStream capture_stream_;
   OwnedEvent progress_;

@@ -59,7 +59,7 @@ std::vector<int64_t> typical_sizes(const Compilation& compilation, const Module&
 class Bench {
  public:
   Bench(Compilation& compilation, const Module& module, const Kernels& kernels)
-      : queue_(compilation.target, compilation.library.counter_count()),
+      : queue_(compilation.target, compilation.library.counter_count(), compilation.weights.allocator()),
         addresses_(compilation.schedule.buffers.size()) {
     std::map<BufferId, SizeRef> elements;
     for (const KernelPtr& kernel : kernels) {

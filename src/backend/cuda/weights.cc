@@ -14,6 +14,8 @@ namespace {
 
 constexpr size_t kDeviceAlignment = 256;
 constexpr size_t kSlabBytes = size_t{16} << 20;
+/// A budget is filled a slab at a time.
+constexpr size_t kBudgetedSlabBytes = size_t{1} << 20;
 /// A tile of a transposed matrix stays in the first-level cache while its rows are written.
 constexpr int64_t kTileRows = 32;
 constexpr int64_t kStridedColumns = 128;
@@ -83,7 +85,14 @@ void lay_out(const ConstantView& view, DType dtype, int64_t pitch, void* target,
   });
 }
 
-Weights::Weights(const Target& target) : device_(target.device) {}
+Weights::Weights(const Target& target)
+    : device_(target.device),
+      allocator_([device = device_](size_t bytes) { return allocate_device(*device, bytes); }) {}
+
+void Weights::use_memory(Allocate allocator, std::optional<size_t> budget) {
+  if (allocator) allocator_ = std::move(allocator);
+  budget_ = budget;
+}
 
 const void* Weights::dense(const ConstantView& view, DType dtype, int64_t pitch) {
   pitch = std::max(pitch, view.shape.back());
@@ -115,7 +124,7 @@ std::shared_ptr<void> Weights::upload(size_t bytes, const std::function<void(voi
     staging_bytes_ = bytes;
   }
   fill(staging_.get());
-  check(cudaMemcpy(copy.get(), staging_.get(), bytes, cudaMemcpyHostToDevice), "copy weights to the GPU");
+  check(cudaMemcpy(copy.get(), staging_.get(), bytes, cudaMemcpyDefault), "copy weights to the GPU");
   // A copy from pageable memory may return before it has arrived.
   check(cudaStreamSynchronize(nullptr), "copy weights to the GPU");
   return copy;
@@ -129,13 +138,20 @@ void Weights::release_staging() {
 
 std::shared_ptr<void> Weights::allocate(size_t bytes) {
   bytes = round_up(std::max<size_t>(bytes, 1), kDeviceAlignment);
-  if (bytes > kSlabBytes / 4) return allocate_device(*device_, bytes);
-  if (!slab_ || slab_used_ + bytes > kSlabBytes) {
-    slab_ = allocate_device(*device_, kSlabBytes);
+  const size_t slab_bytes = budget_ ? kBudgetedSlabBytes : kSlabBytes;
+  if (bytes > slab_bytes / 4) return allocate_block(bytes);
+  if (!slab_ || slab_used_ + bytes > slab_bytes) {
+    slab_ = allocate_block(slab_bytes);
     slab_used_ = 0;
   }
   slab_used_ += bytes;
   return {slab_, static_cast<std::byte*>(slab_.get()) + slab_used_ - bytes};
+}
+
+std::shared_ptr<void> Weights::allocate_block(size_t bytes) {
+  const bool fits = !budget_ || device_bytes_ + bytes <= *budget_;
+  (fits ? device_bytes_ : host_bytes_) += bytes;
+  return fits ? allocator_(bytes) : allocate_pinned(bytes);
 }
 
 }  // namespace camshaft::cuda

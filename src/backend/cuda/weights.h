@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/allocate.h"
 #include "backend/cuda/target.h"
 #include "base/thread_pool.h"
 
@@ -34,6 +35,12 @@ class Weights {
  public:
   explicit Weights(const Target& target);
 
+  /// As GpuBackend has them.
+  void use_memory(Allocate allocator, std::optional<size_t> budget);
+  size_t bytes() const { return device_bytes_ + host_bytes_; }
+  /// For all of the engine's device memory.
+  const Allocate& allocator() const { return allocator_; }
+
   /// See lay_out; a `pitch` of 0 leaves no gaps. Equal requests share one copy.
   const void* dense(const ConstantView& view, DType dtype, int64_t pitch = 0);
   /// For any other layout: `fill` writes `bytes` bytes of host memory, unless `key` was seen before.
@@ -50,8 +57,13 @@ class Weights {
 
  private:
   std::shared_ptr<void> allocate(size_t bytes);
+  std::shared_ptr<void> allocate_block(size_t bytes);
 
   std::optional<int> device_;
+  Allocate allocator_;
+  std::optional<size_t> budget_;
+  size_t device_bytes_ = 0;
+  size_t host_bytes_ = 0;
   ThreadPool threads_{0};
   std::map<std::string, std::shared_ptr<void>> copies_;
   std::vector<Tensor> sources_;

@@ -1,6 +1,7 @@
 #include "frontend/network/manifest.h"
 
 #include <charconv>
+#include <limits>
 
 namespace camshaft::network {
 namespace {
@@ -82,6 +83,10 @@ class Archive {
   void transfer(Manifest& m) {
     (*this)(m.name, m.verbosity, m.is_refittable, m.is_stripped, m.synchronizes_steps, m.profiles, m.bindings,
             m.debug_tensors, m.weights, m.layers);
+    // Version 0.1.0 wrote no more.
+    if (is_reading_ && unread_.empty()) return;
+    m.max_aux_streams = number(m.max_aux_streams, -1, std::numeric_limits<int>::max());
+    (*this)(m.streams_weights, m.shows_unfused_tensors);
   }
 
   bool is_reading_ = false;

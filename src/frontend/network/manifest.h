@@ -46,6 +46,10 @@ struct Manifest {
   std::vector<WeightsUse> weights;
   /// By layer name, under Verbosity::kDetailed.
   std::map<std::string, LayerNote> layers;
+  /// As in BuilderConfig, with -1 for no limit.
+  int64_t max_aux_streams = -1;
+  bool streams_weights = false;
+  bool shows_unfused_tensors = false;
 
   void save(std::map<std::string, std::string>& metadata) const;
   /// Nothing for an engine that was not built from a network.

@@ -29,11 +29,16 @@ class Translator {
 
   std::unique_ptr<Module> translate() {
     if (network_.outputs.empty()) fail(Code::kFailedPrecondition, "the network has no outputs");
+    if (config_.max_aux_streams.value_or(0) < 0)
+      reject("the most auxiliary streams: expected 0 or more, got {}", *config_.max_aux_streams);
     manifest_ = {.name = network_.name,
                  .verbosity = config_.verbosity,
                  .is_refittable = config_.refit != BuilderConfig::Refit::kNone || config_.strips_weights,
                  .synchronizes_steps = config_.synchronizes_steps,
-                 .profiles = config_.profiles};
+                 .profiles = config_.profiles,
+                 .max_aux_streams = config_.max_aux_streams.value_or(-1),
+                 .streams_weights = config_.streams_weights,
+                 .shows_unfused_tensors = config_.shows_unfused_tensors};
     const Values inputs = declare_inputs();
     const Values outputs = lower_network(*module_, network_, inputs, std::bind_front(&Translator::refit_name, this));
     for (size_t i = 0; i < outputs.size(); ++i) add_output(network_.outputs[i], outputs[i]);

@@ -3,10 +3,11 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <set>
 
-#include "compiler/compiler.h"
+#include "compiler/stages.h"
 #include "frontend/network/translation.h"
-#include "runtime/program.h"
+#include "session/network/device_memory.h"
 #include "session/network/engine_state.h"
 #include "session/network/refittable_weights.h"
 
@@ -106,6 +107,35 @@ std::unique_ptr<Module> checked_module(const Network& network, const BuilderConf
   return module;
 }
 
+void compile_kernels(Program& program, const BuilderConfig& config) {
+  network::place_program(program, network::checked_allocator(config.allocator, program.options.device),
+                         config.streams_weights ? std::optional<size_t>(0) : std::nullopt,
+                         config.kernel_cache ? config.kernel_cache->entries() : TargetCache());
+  finish_program(program);
+}
+
+Engine compile_network(std::unique_ptr<Module> module, const BuilderConfig& config) {
+  const std::shared_ptr<Program> program = start_program(std::move(module), {.device = config.device,
+                                                                             .threads = config.threads,
+                                                                             .precision = config.precision,
+                                                                             .optimization = config.optimization,
+                                                                             .arch = config.arch,
+                                                                             .tune = config.tune});
+  compile_kernels(*program, config);
+  for (const std::string& arch : config.more_archs) {
+    const Options options = {.device = Device::cuda(config.device.index),
+                             .threads = config.threads,
+                             .precision = config.precision,
+                             .optimization = config.optimization,
+                             .arch = arch};
+    const std::shared_ptr<Program> other = restart_program(*program, options, {});
+    compile_kernels(*other, config);
+    program->target_cache.merge(other->target_cache);
+  }
+  if (config.kernel_cache) config.kernel_cache->add(program->target_cache);
+  return Engine(program);
+}
+
 }  // namespace
 
 Device preferred_device() {
@@ -122,12 +152,7 @@ std::vector<std::byte> Builder::build(const Network& network, const BuilderConfi
     if (config.strips_weights) network::strip_weights(*module);
     phase.complete_step();
 
-    const Engine engine = compile(std::move(module), {.device = config.device,
-                                                      .threads = config.threads,
-                                                      .precision = config.precision,
-                                                      .optimization = config.optimization,
-                                                      .arch = config.arch,
-                                                      .tune = config.tune});
+    const Engine engine = compile_network(std::move(module), config);
     if (config.workspace_limit) require_workspace(engine, *config.workspace_limit);
     phase.complete_step();
 

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 
+#include "backend/gpu.h"
 #include "base/convert.h"
 #include "base/memory.h"
-#include "runtime/execution.h"
+#include "session/network/device_memory.h"
 
 namespace camshaft::network {
 namespace {
-
-constexpr size_t kGpuAlignment = 256;
 
 /// The engine holds such types one to a byte, so they are converted on the host.
 bool is_packed(DType dtype) { return dtype != DType::kBool && bit_width(dtype) < 8; }
@@ -27,13 +26,15 @@ int64_t packed_bytes(DType dtype, int64_t count) {
                           : count * static_cast<int64_t>(element_size(dtype));
 }
 
-ContextState::ContextState(const LoadedEngine& loaded, Allocation allocation)
+ContextState::ContextState(const LoadedEngine& loaded, const RuntimeConfig& config)
     : engine(loaded),
       infos(engine.bindings()),
       bindings(infos.size()),
-      allocation_(allocation),
+      config_(config),
+      ticket_(engine.state().admit_context()),
       device_(engine.state().device) {
-  if (allocation > Allocation::kUserManaged) reject("there is no allocation strategy {}", static_cast<int>(allocation));
+  if (config.allocation > Allocation::kUserManaged)
+    reject("there is no allocation strategy {}", static_cast<int>(config.allocation));
   debug_sync = engine.state().current()->manifest.synchronizes_steps;
   reads_inputs_on_host_ = std::ranges::any_of(
       infos, [](const BindingInfo& info) { return info.is_input && (info.is_shape_tensor || is_packed(info.dtype)); });
@@ -44,13 +45,16 @@ ContextState::ContextState(const LoadedEngine& loaded, Allocation allocation)
 void ContextState::follow_refit() {
   if (engine.state().is_current(compiled_.get())) return;
   const std::shared_ptr<const Compiled> latest = engine.state().current();
-  context_ = latest->engine.create_context();
+  execution_ = std::make_unique<Execution>(latest->finished(config_.kernel_cache.get()), engine.state().allocate);
   compiled_ = latest;
-  context_->select_profile(profile);
+  execution_->select_profile(profile);
+  execution_->use_pool_allocator(temporary_allocator);
+  execution_->shortfall = Context::Shortfall::kAllocate;
+  if (GpuQueue* gpu = as_gpu(*execution_->queue)) gpu->replay_graphs(config_.replays_graphs);
   solved_.reset();
   is_bound_ = false;
   connect_callbacks();
-  allocate_scratch();
+  allocate_scratch(profile);
 }
 
 ContextState& ContextState::idle() {
@@ -65,12 +69,16 @@ void ContextState::run_exclusively(const std::function<void()>& work) {
   work();
 }
 
-void ContextState::allocate_scratch() {
-  if (allocation_ == Allocation::kUserManaged || (scratch_ && !scratch_.owner())) return;
-  const std::optional<int> scope = allocation_ == Allocation::kStatic ? std::nullopt : std::optional(profile);
+void ContextState::allocate_scratch(int for_profile) {
+  if (config_.allocation == Allocation::kUserManaged || (scratch_ && !scratch_.owner())) return;
+  const std::optional<int> scope =
+      config_.allocation == Allocation::kStatic ? std::nullopt : std::optional(for_profile);
   // Never nothing, since having an owner is what tells it from the caller's.
   const size_t bytes = std::max<size_t>(engine.scratch_bytes(scope), 1);
-  if (!scratch_ || scratch_.bytes() != bytes) scratch_ = allocate_buffer(device_, bytes);
+  if (scratch_ && scratch_.bytes() == bytes) return;
+  const std::shared_ptr<void> memory = execution_->allocate(bytes);
+  scratch_ = Tensor::borrow(DType::kU8, {static_cast<int64_t>(bytes)}, memory.get(), device_, memory);
+  execution_->scratch = scratch_;
 }
 
 void ContextState::set_scratch(void* memory, std::optional<size_t> bytes) {
@@ -78,11 +86,11 @@ void ContextState::set_scratch(void* memory, std::optional<size_t> bytes) {
   if (reinterpret_cast<uintptr_t>(memory) % (device_.is_cpu() ? 1 : kGpuAlignment) != 0) {
     reject("scratch memory must be aligned to {} bytes", kGpuAlignment);
   }
-  if (memory != nullptr && context().locate(memory) != device_)
+  if (memory != nullptr && execution_->queue->locate(memory) != device_)
     reject("scratch memory must be on {}", to_string(device_));
   scratch_ = memory == nullptr ? Tensor() : Tensor::borrow(DType::kU8, {static_cast<int64_t>(size)}, memory, device_);
   is_bound_ = false;
-  allocate_scratch();
+  allocate_scratch(profile);
 }
 
 bool ContextState::allows(int input, const Sizes& shape) const {
@@ -97,15 +105,15 @@ void ContextState::forget_shapes() {
 
 void ContextState::select_profile(int index) {
   compiled().require_profile(index);
+  allocate_scratch(index);
   profile = index;
-  context_->select_profile(index);
+  execution_->select_profile(index);
   for (int input = 0; input < compiled_->input_count(); ++input) {
     std::optional<Sizes>& shape = bindings[input].shape;
     if (shape && !allows(input, *shape)) shape.reset();
     if (const ShapeRange range = compiled_->profile_shapes(input, profile); range.min == range.max) shape = range.min;
   }
   forget_shapes();
-  allocate_scratch();
 }
 
 void ContextState::set_input_shape(int input, const Sizes& shape) {
@@ -122,7 +130,7 @@ void ContextState::set_input_shape(int input, const Sizes& shape) {
 
 void ContextState::locate(Binding& binding, void* address) {
   const BindingInfo& info = infos[&binding - bindings.data()];
-  const Device location = address == nullptr ? device_ : context_->locate(address);
+  const Device location = address == nullptr ? device_ : execution_->queue->locate(address);
   const size_t alignment = location.is_cpu() ? element_size(info.dtype) : kGpuAlignment;
   if (reinterpret_cast<uintptr_t>(address) % alignment != 0)
     reject("the address is not aligned to {} bytes", alignment);
@@ -187,7 +195,8 @@ bool ContextState::write_shape_output(int binding) {
 }
 
 bool ContextState::is_capturable() {
-  if (device_.is_cpu() || debug_sync || (profiler && emits_profile) || (debug_listener && !watched_tensors.empty()))
+  if (device_.is_cpu() || debug_sync || shows_unfused() || (profiler && emits_profile) ||
+      (debug_listener && !watched_tensors.empty()))
     return false;
   for (size_t i = 0; i < bindings.size(); ++i) {
     const bool needs_copy = bindings[i].address != nullptr && bindings[i].location.is_cpu() != infos[i].is_shape_tensor;
@@ -236,7 +245,8 @@ void ContextState::require_ready() {
 }
 
 void ContextState::require_scratch() {
-  if (scratch_.owner()) return context_->set_scratch(scratch_, Context::Shortfall::kAllocate);
+  execution_->scratch = scratch_;
+  if (scratch_.owner()) return;
   const size_t given = scratch_ ? scratch_.bytes() : 0;
   const size_t needed = Execution::scratch_bytes(compiled_->engine.program(), solved_->symbols);
   // A few kernels need more below the largest shapes than at them, which is no fault of the caller's.
@@ -247,8 +257,7 @@ void ContextState::require_scratch() {
   void* start = scratch_.data();
   size_t room = given;
   const bool fits = std::align(kAlignment, 1, start, room) != nullptr;
-  context_->set_scratch(fits ? Tensor::borrow(DType::kU8, {static_cast<int64_t>(room)}, start, device_) : Tensor(),
-                        Context::Shortfall::kAllocate);
+  execution_->scratch = fits ? Tensor::borrow(DType::kU8, {static_cast<int64_t>(room)}, start, device_) : Tensor();
 }
 
 void ContextState::bind_input(int input) {
@@ -256,13 +265,13 @@ void ContextState::bind_input(int input) {
   const Sizes shape = compiled_->note(input).layout.stored_shape(*bindings[input].shape);
   if (!is_packed(dtype) || bindings[input].address == nullptr) {
     const Binding& bound = bindings[input];
-    return context_->set_input(input,
-                               Tensor::borrow(dtype, shape, bound.address, bound.address ? bound.location : device_));
+    return execution_->set_input(input,
+                                 Tensor::borrow(dtype, shape, bound.address, bound.address ? bound.location : device_));
   }
   const Tensor source = memory_of(input, dtype, shape);
   const Tensor packed = Tensor::uninitialized(DType::kU8, source.shape());
   copy_buffer(packed, source, stream_);
-  context_->set_input(input, unpack_bits(dtype, shape, std::as_bytes(packed.values<uint8_t>())));
+  execution_->set_input(input, unpack_bits(dtype, shape, std::as_bytes(packed.values<uint8_t>())));
 }
 
 void ContextState::bind_output(int binding) {
@@ -270,10 +279,10 @@ void ContextState::bind_output(int binding) {
   const Sizes shape = stored_output_shape(binding);
   const bool is_direct =
       is_known(shape) && !bindings[binding].allocator && !is_packed(info.dtype) && !info.is_shape_tensor;
-  context_->bind_output(binding - compiled_->input_count(),
-                        is_direct ? memory_of(binding, info.dtype, shape) : Tensor());
+  execution_->bind_output(binding - compiled_->input_count(),
+                          is_direct ? memory_of(binding, info.dtype, shape) : Tensor());
   if (is_direct) return;
-  context_->set_output_allocator([this](int output, DType dtype, const Sizes& actual) {
+  execution_->set_output_allocator([this](int output, DType dtype, const Sizes& actual) {
     const int index = compiled_->input_count() + output;
     return is_packed(dtype) || infos[index].is_shape_tensor ? Tensor() : output_memory(index, dtype, actual);
   });
@@ -291,7 +300,7 @@ Tensor ContextState::output_memory(int binding, DType dtype, const Sizes& shape)
     if (address == nullptr)
       fail(Code::kResourceExhausted, "the allocator of output '{}' gave no memory for {} bytes", name, bytes);
     bound.address = address;
-    bound.location = context_->locate(address);
+    bound.location = execution_->queue->locate(address);
     if (allocator.notify_shape) allocator.notify_shape(name, *bound.shape);
   }
   return memory_of(binding, dtype, shape);
@@ -302,7 +311,7 @@ void ContextState::finish_output(int binding) {
   const BindingInfo& info = infos[binding];
   if (!is_packed(info.dtype) && !info.is_shape_tensor) return;
   if (info.is_shape_tensor && !bindings[binding].allocator && write_shape_output(binding)) return;
-  const Tensor result = context_->take_output(binding - compiled_->input_count(), /*to_host=*/true).tensor;
+  const Tensor result = execution_->take_output(binding - compiled_->input_count(), /*to_host=*/true).tensor;
   const std::vector<std::byte> packed = is_packed(info.dtype) ? pack_bits(result) : std::vector<std::byte>();
   const Tensor source =
       is_packed(info.dtype) ? Tensor::borrow(DType::kU8, {std::ssize(packed)}, packed.data()) : result;
@@ -317,7 +326,7 @@ void ContextState::enqueue(Stream stream) {
 }
 
 void ContextState::report_deferred_times() {
-  run_exclusively([&] { context_->report_deferred_times(); });
+  run_exclusively([&] { execution_->report_deferred_times(); });
 }
 
 void ContextState::start_run() {
@@ -327,14 +336,17 @@ void ContextState::start_run() {
   const int inputs = compiled_->input_count();
   if (!is_bound_ || reads_inputs_on_host_) {
     require_ready();
+    // An allocator may have refused it earlier.
+    if (!scratch_) allocate_scratch(profile);
     require_scratch();
-    context_->set_output_allocator(nullptr);
+    execution_->set_output_allocator(nullptr);
     for (int i = 0; i < std::ssize(bindings); ++i) i < inputs ? bind_input(i) : bind_output(i);
     is_bound_ = true;
   }
-  context_->enqueue(stream_);
+  execution_->queue->use_stream(stream_);
+  execution_->enqueue();
   for (int output = inputs; output < std::ssize(bindings); ++output) finish_output(output);
-  if (input_consumed != nullptr) context_->signal(input_consumed);
+  if (input_consumed != nullptr) execution_->queue->signal(input_consumed);
 }
 
 void ContextState::report(const StepTiming& timing) {
@@ -347,16 +359,21 @@ void ContextState::report(const StepTiming& timing) {
 
 void ContextState::connect_callbacks() {
   using Timing = Context::Timing;
-  const Timing timing = debug_sync ? Timing::kAfterEachStep : emits_profile ? Timing::kDuringRun : Timing::kDeferred;
-  context_->set_profiler(profiler || debug_sync ? std::bind_front(&ContextState::report, this) : Context::Profiler(),
-                         timing);
-  context_->set_communicator(communicator);
-  const auto listen = [this](const std::string& name, const Tensor& value) {
+  const bool stops_after_steps = debug_sync || shows_unfused();
+  execution_->timing = stops_after_steps ? Timing::kAfterEachStep
+                       : emits_profile   ? Timing::kDuringRun
+                                         : Timing::kDeferred;
+  execution_->profiler =
+      profiler || stops_after_steps ? std::bind_front(&ContextState::report, this) : Context::Profiler();
+  execution_->ranks = communicator;
+  const auto show = [this](const std::string& name, const Tensor& value) { debug_listener(name, value, stream_); };
+  const auto show_if_watched = [this, show](const std::string& name, const Tensor& value) {
     if (!watched_tensors.contains(name)) return;
-    context_->synchronize();
-    debug_listener(name, value, stream_);
+    execution_->synchronize();
+    show(name, value);
   };
-  context_->set_debug_listener(debug_listener && !watched_tensors.empty() ? listen : Context::DebugListener());
+  execution_->debug_listener = debug_listener && !watched_tensors.empty() ? show_if_watched : Context::DebugListener();
+  execution_->value_listener = shows_unfused() ? show : Context::DebugListener();
 }
 
 }  // namespace camshaft::network

@@ -2,11 +2,12 @@
 
 #include <set>
 
+#include "runtime/execution.h"
 #include "session/network/engine_state.h"
 
 namespace camshaft::network {
 
-/// What an ExecutionContext has been told, and how that becomes a run of a Context.
+/// What an ExecutionContext has been told, and how that becomes an Execution's run.
 class ContextState {
  public:
   struct Binding {
@@ -17,12 +18,12 @@ class ContextState {
     std::optional<OutputAllocator> allocator;
   };
 
-  ContextState(const LoadedEngine& loaded, Allocation allocation);
+  ContextState(const LoadedEngine& loaded, const RuntimeConfig& config);
 
   /// The way to every change. Throws during a run, as when a callback or another thread attempts one.
   ContextState& idle();
   const Compiled& compiled() const { return *compiled_; }
-  Context& context() { return *context_; }
+  Execution& execution() { return *execution_; }
 
   void select_profile(int index);
   void set_input_shape(int input, const Sizes& shape);
@@ -54,7 +55,9 @@ class ContextState {
   bool emits_profile = true;
   ExecutionContext::DebugListener debug_listener;
   std::set<std::string> watched_tensors;
+  bool watches_unfused = false;
   bool debug_sync = false;
+  Allocate temporary_allocator;
 
  private:
   /// The last run's stream may be gone.
@@ -62,7 +65,8 @@ class ContextState {
   void follow_refit();
   void run_exclusively(const std::function<void()>& work);
   void start_run();
-  void allocate_scratch();
+  void allocate_scratch(int for_profile);
+  bool shows_unfused() const { return watches_unfused && debug_listener; }
   void forget_shapes();
   bool allows(int input, const Sizes& shape) const;
   void locate(Binding& binding, void* address);
@@ -77,12 +81,13 @@ class ContextState {
   void finish_output(int binding);
   void report(const StepTiming& timing);
 
-  const Allocation allocation_;
+  const RuntimeConfig config_;
+  const std::shared_ptr<void> ticket_;
   const Device device_;
   std::shared_ptr<const Compiled> compiled_;
-  // It outlasts the context, which waits for its last run.
+  // It outlasts the execution, which waits for its last run.
   Tensor scratch_;
-  std::optional<Context> context_;
+  std::unique_ptr<Execution> execution_;
   std::optional<SolvedShapes> solved_;
   /// Some inputs are read by the host, so that each run is bound anew.
   bool reads_inputs_on_host_ = false;

@@ -1,10 +1,14 @@
 #include "session/network/engine_state.h"
 
 #include <algorithm>
+#include <limits>
 #include <unordered_set>
 
+#include "backend/gpu.h"
 #include "base/convert.h"
-#include "runtime/program.h"
+#include "compiler/compiler.h"
+#include "compiler/stages.h"
+#include "session/network/device_memory.h"
 
 namespace camshaft::network {
 namespace {
@@ -49,6 +53,14 @@ BindingInfo describe_binding(const TensorInfo& info, bool is_input, const Bindin
           .aliased_input = note.aliased_input};
 }
 
+std::shared_ptr<const Compiled> compile_with(const std::shared_ptr<Program>& program, const Allocate& allocate,
+                                             size_t weight_budget, const TargetCache& cache = {}) {
+  const Manifest manifest = Manifest::load(program->module->metadata).value_or(Manifest());
+  program->notes_stored_values = manifest.shows_unfused_tensors;
+  place_program(*program, allocate, manifest.streams_weights ? std::optional(weight_budget) : std::nullopt, cache);
+  return std::make_shared<const Compiled>(program);
+}
+
 }  // namespace
 
 Compiled::Compiled(const Engine& compiled)
@@ -71,6 +83,27 @@ Compiled::Compiled(const Engine& compiled)
     for (const Type& type : task.node->types) shapes.push_back(type.shape);
     add_step(task.step, shapes);
   });
+}
+
+Compiled::Compiled(const std::shared_ptr<Program>& unfinished) : Compiled(Engine(unfinished)) {
+  unfinished_ = unfinished;
+}
+
+const Engine& Compiled::finished(KernelCache* cache) const {
+  const std::scoped_lock lock(finishing_);
+  if (unfinished_) {
+    if (GpuBackend* gpu = as_gpu(*unfinished_->backend); gpu != nullptr && cache != nullptr)
+      gpu->recall(cache->entries());
+    finish_program(*unfinished_);
+    unfinished_.reset();
+  }
+  if (cache != nullptr) cache->add(engine.program().target_cache);
+  return engine;
+}
+
+KernelCache::Entries Compiled::known_kernels() const {
+  const std::scoped_lock lock(finishing_);
+  return engine.program().target_cache;
 }
 
 void Compiled::add_step(const StepInfo& info, std::vector<Shape> output_shapes) {
@@ -146,12 +179,22 @@ const std::string* Compiled::layer_name(const StepInfo* step) const {
 }
 
 EngineState::EngineState(const Engine& engine, Logger log)
+    : EngineState(std::make_shared<const Compiled>(engine), std::move(log), nullptr) {}
+
+EngineState::EngineState(const std::shared_ptr<Program>& program, Logger log, const Allocate& allocator)
+    : EngineState(compile_with(program, allocator, 0), std::move(log), allocator) {
+  if (const GpuBackend* gpu = as_gpu(*program->backend); gpu != nullptr && current_->manifest.streams_weights)
+    wanted_budget_ = streamable_bytes = gpu->weight_bytes();
+}
+
+EngineState::EngineState(std::shared_ptr<const Compiled> compiled, Logger log, Allocate allocator)
     : logger(std::move(log)),
-      device(engine.options().device),
-      current_(std::make_shared<Compiled>(engine)),
+      device(compiled->engine.options().device),
+      allocate(std::move(allocator)),
+      current_(std::move(compiled)),
       latest_(current_.get()) {
   debug_tensors = current_->manifest.debug_tensors;
-  for (const TensorInfo& info : inputs_and_outputs(engine)) {
+  for (const TensorInfo& info : inputs_and_outputs(current_->engine)) {
     const int index = static_cast<int>(bindings.size());
     bindings.push_back(describe_binding(info, index < current_->input_count(), current_->note(index)));
     if (!binding_indices_.emplace(info.name, index).second) {
@@ -165,12 +208,53 @@ std::shared_ptr<const Compiled> EngineState::current() const {
   return current_;
 }
 
-void EngineState::replace(const std::function<Engine(const Compiled&)>& change) {
-  const std::scoped_lock one_at_a_time(refit_mutex_);
-  auto changed = std::make_shared<const Compiled>(change(*current()));
+void EngineState::install(std::shared_ptr<const Compiled> compiled) {
   const std::scoped_lock lock(mutex_);
-  current_.swap(changed);
+  current_.swap(compiled);
   latest_.store(current_.get(), std::memory_order_release);
+}
+
+void EngineState::refit(const std::function<void(Module&)>& change) {
+  const std::scoped_lock one_at_a_time(change_mutex_);
+  const std::shared_ptr<const Compiled> old = current();
+  std::unique_ptr<Module> module = portable_module(old->engine);
+  change(*module);
+  const std::shared_ptr<const Compiled> changed =
+      compile_with(start_program(std::move(module), old->engine.options()), allocate, limit_for(placed_budget_),
+                   old->known_kernels());
+  // Runs never compile, while a first context may yet bring a cache.
+  if (has_contexts()) changed->finished();
+  install(changed);
+}
+
+size_t EngineState::limit_for(size_t budget) const {
+  return budget >= streamable_bytes ? std::numeric_limits<size_t>::max() : budget;
+}
+
+void EngineState::place_weights(size_t budget) {
+  budget = std::min(budget, streamable_bytes);
+  if (budget == placed_budget_) return;
+  // The old weights make room for the new first.
+  if (budget > 0) place_weights(0);
+  const std::shared_ptr<const Compiled> old = current();
+  install(compile_with(restart_program(old->engine.program(), old->engine.options(), old->known_kernels()), allocate,
+                       limit_for(budget)));
+  placed_budget_ = budget;
+}
+
+void EngineState::set_weight_budget(size_t bytes) {
+  const std::scoped_lock one_at_a_time(change_mutex_);
+  if (!current()->manifest.streams_weights)
+    fail(Code::kFailedPrecondition, "the engine was not built for weight streaming");
+  if (has_contexts()) fail(Code::kFailedPrecondition, "the weight budget cannot change while the engine has contexts");
+  place_weights(bytes);
+  wanted_budget_ = bytes;
+}
+
+std::shared_ptr<void> EngineState::admit_context() {
+  const std::scoped_lock one_at_a_time(change_mutex_);
+  place_weights(wanted_budget_);
+  return context_ticket_;
 }
 
 int EngineState::binding_index(const std::string& name) const {

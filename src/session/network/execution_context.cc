@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "runtime/execution.h"
 #include "session/network/context_state.h"
+#include "session/network/device_memory.h"
 
 namespace camshaft {
 namespace {
@@ -27,8 +27,8 @@ std::vector<std::string> inputs_where(const ContextState& state,
 
 }  // namespace
 
-ExecutionContext::ExecutionContext(const LoadedEngine& engine, Allocation allocation)
-    : state_(std::make_unique<ContextState>(engine, allocation)) {}
+ExecutionContext::ExecutionContext(const LoadedEngine& engine, const RuntimeConfig& config)
+    : state_(std::make_unique<ContextState>(engine, config)) {}
 ExecutionContext::ExecutionContext(ExecutionContext&&) noexcept = default;
 ExecutionContext& ExecutionContext::operator=(ExecutionContext&&) noexcept = default;
 ExecutionContext::~ExecutionContext() = default;
@@ -111,6 +111,11 @@ void ExecutionContext::set_output_allocator(const std::string& name, std::option
   state_->rebind();
 }
 
+void ExecutionContext::set_temporary_allocator(const DeviceAllocator& allocator) {
+  state_->idle().temporary_allocator = network::checked_allocator(allocator, engine().state().device);
+  state_->execution().use_pool_allocator(state_->temporary_allocator);
+}
+
 size_t ExecutionContext::scratch_bytes() const {
   if (const std::vector<std::string> names = missing_shapes(); !names.empty()) {
     fail(Code::kFailedPrecondition, "the inputs {} have no shape", quote_names(names));
@@ -123,7 +128,7 @@ void ExecutionContext::set_scratch(void* memory, std::optional<size_t> bytes) {
   state_->idle().set_scratch(memory, bytes);
 }
 void ExecutionContext::enqueue(Stream stream) { state_->idle().enqueue(stream); }
-void ExecutionContext::synchronize() { state_->idle().context().synchronize(); }
+void ExecutionContext::synchronize() { state_->idle().execution().synchronize(); }
 bool ExecutionContext::is_capturable() const { return state_->is_capturable(); }
 
 void ExecutionContext::execute(std::span<void* const> addresses) {
@@ -175,6 +180,15 @@ void ExecutionContext::set_debug_state(const std::string& name, bool is_on) {
 }
 
 bool ExecutionContext::debug_state(const std::string& name) const { return state_->watched_tensors.contains(name); }
+
+void ExecutionContext::set_unfused_debug_state(bool is_on) {
+  if (is_on && !state_->compiled().engine.program().notes_stored_values)
+    fail(Code::kFailedPrecondition, "the network's unfused tensors were not marked as debug tensors");
+  state_->idle().watches_unfused = is_on;
+  state_->connect_callbacks();
+}
+
+bool ExecutionContext::unfused_debug_state() const { return state_->watches_unfused; }
 
 void ExecutionContext::set_debug_sync(bool is_on) {
   state_->idle().debug_sync = is_on;

@@ -1,11 +1,22 @@
 #include <algorithm>
+#include <cmath>
 #include <set>
 
-#include "compiler/compiler.h"
 #include "session/network/engine_state.h"
 #include "session/network/refittable_weights.h"
 
 namespace camshaft {
+namespace {
+
+bool overflows_float16(const Tensor& weights) {
+  constexpr float kLargest = 65504;
+  if (weights.dtype() != DType::kF32) return false;
+  const Tensor on_host = copy_to(weights, Device::cpu());
+  return std::ranges::any_of(on_host.values<float>(),
+                             [](float x) { return std::isfinite(x) && std::abs(x) > kLargest; });
+}
+
+}  // namespace
 
 Refitter::Refitter(const LoadedEngine& engine) : engine_(engine) {
   if (!engine.is_refittable()) fail(Code::kFailedPrecondition, "the engine was not built to be refitted");
@@ -51,15 +62,18 @@ void Refitter::set_matching(const std::map<std::string, Tensor, std::less<>>& we
   }
 }
 
-void Refitter::refit() {
+void Refitter::refit(bool validates) {
   if (const std::vector<std::string> names = missing(); !names.empty()) {
     fail(Code::kFailedPrecondition, "the refit lacks the weights {}", quote_names(names));
   }
-  engine_.state().replace([&](const network::Compiled& compiled) {
-    std::unique_ptr<Module> module = portable_module(compiled.engine);
-    network::replace_weights(*module, staged_);
-    return compile(std::move(module), compiled.engine.options());
-  });
+  const network::EngineState& state = engine_.state();
+  if (validates && state.logger && state.current()->engine.options().precision == Precision::kFp16) {
+    for (const auto& [name, values] : staged_) {
+      if (overflows_float16(values))
+        state.logger(Severity::kWarning, format("the weights '{}' exceed the range of float16", name));
+    }
+  }
+  engine_.state().refit([&](Module& module) { network::replace_weights(module, staged_); });
 }
 
 }  // namespace camshaft

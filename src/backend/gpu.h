@@ -1,0 +1,35 @@
+// What the back end of a GPU offers beyond backend.h, for callers who manage the device themselves.
+#pragma once
+
+#include <optional>
+
+#include "backend/allocate.h"
+#include "backend/backend.h"
+
+namespace camshaft {
+
+class GpuQueue : public Queue {
+ public:
+  /// Whether a launch that comes again is replayed as a graph. It is by default.
+  virtual void replay_graphs(bool replays) = 0;
+  /// Waits for the work on every stream.
+  virtual void wait_for_device() const = 0;
+  virtual size_t free_bytes() const = 0;
+};
+
+class GpuBackend : public Backend {
+ public:
+  /// Call it before compiling. Weights that would take more than `weight_budget` bytes of the device's memory stay in
+  /// the host's, where kernels read them across the bus.
+  virtual void use_memory(Allocate allocate, std::optional<size_t> weight_budget) = 0;
+  /// The memory that the weights take, on both sides.
+  virtual size_t weight_bytes() const = 0;
+  /// More of what earlier back ends saved. Choices count until `compile`, and binaries until `finish`.
+  virtual void recall(const TargetCache& cache) = 0;
+};
+
+/// Null on the CPU.
+inline GpuQueue* as_gpu(Queue& queue) { return dynamic_cast<GpuQueue*>(&queue); }
+inline GpuBackend* as_gpu(Backend& backend) { return dynamic_cast<GpuBackend*>(&backend); }
+
+}  // namespace camshaft
