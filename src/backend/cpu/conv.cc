@@ -1,10 +1,12 @@
 #include "backend/cpu/conv.h"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "backend/cpu/conv_geometry.h"
 #include "backend/cpu/product.h"
+#include "backend/cpu/work_sharing.h"
 #include "passes/view.h"
 
 namespace camshaft::cpu {
@@ -98,6 +100,35 @@ class ConvKernel final : public ProductKernel {
   int64_t taps_per_run_;
 };
 
+/// Merged groups multiply each other's channels by zero. Images in which that may give NaN go to another kernel.
+class MergedGroupsKernel final : public Kernel {
+ public:
+  MergedGroupsKernel(const Step& step, const View& input, std::unique_ptr<Kernel> merged,
+                     std::unique_ptr<Kernel> separate, SizeTable& sizes)
+      : geometry_(step, input, sizes),
+        channels_(input.shape[3].value()),
+        has_extremes_(choose_depthwise().has_extremes),
+        merged_(std::move(merged)),
+        separate_(std::move(separate)) {}
+
+  void run(const Frame& frame) const override {
+    const Images images = geometry_.images(frame);
+    const int64_t pixels = images.count * images.y.input * images.x.input;
+    std::atomic<bool> found = false;
+    share_work(frame, pixels, pixels * channels_, [&](int64_t begin, int64_t end, int) {
+      if (has_extremes_(images.pixels.at(begin, 0), end - begin, channels_)) found = true;
+    });
+    (found ? separate_ : merged_)->run(frame);
+  }
+
+ private:
+  ConvGeometry geometry_;
+  int64_t channels_;
+  decltype(DepthwiseMath::has_extremes) has_extremes_;
+  std::unique_ptr<Kernel> merged_;
+  std::unique_ptr<Kernel> separate_;
+};
+
 /// The most groups that divide their number and together fit one vector.
 int64_t groups_to_merge(const Filters& filters, int64_t lanes) {
   int64_t count = std::max<int64_t>(lanes / (filters.shape[0] / filters.groups), 1);
@@ -105,31 +136,55 @@ int64_t groups_to_merge(const Filters& filters, int64_t lanes) {
   return count;
 }
 
+std::unique_ptr<Kernel> make_product_kernel(const Step& step, const View& input, const Filters& filters,
+                                            const Gemm& gemm, Compilation& compilation) {
+  return std::make_unique<ConvKernel>(step, compilation, gemm, input,
+                                      ConvKernel::extent_of(step, input, filters.packed_groups()),
+                                      &compilation.pack(filters, gemm), View());
+}
+
+std::unique_ptr<Kernel> make_merged_kernel(const Step& step, const View& input, const Filters& filters,
+                                           Compilation& compilation) {
+  const Gemm& gemm = compilation.float_gemm();
+  Filters merged = filters;
+  merged.merged_groups = groups_to_merge(filters, gemm.lanes);
+  std::unique_ptr<Kernel> separate = make_product_kernel(step, input, filters, gemm, compilation);
+  return std::make_unique<MergedGroupsKernel>(step, input,
+                                              suits_winograd(step, merged, compilation)
+                                                  ? make_winograd_kernel(step, input, merged, compilation)
+                                                  : make_product_kernel(step, input, merged, gemm, compilation),
+                                              std::move(separate), compilation.context().sizes);
+}
+
+void add_with_constant_filters(const Step& step, const Filters& filters, Compilation& compilation) {
+  const auto add = [&](const auto& make) {
+    const View input = compilation.left_operand(step, step.inputs[0], compilation.float_gemm());
+    compilation.add(make(step, input, filters, compilation), {{&step}}, {{input}});
+  };
+  if (is_depthwise(filters, compilation)) return add(make_depthwise_kernel);
+  if (groups_to_merge(filters, compilation.float_gemm().lanes) > 1) return add(make_merged_kernel);
+  if (suits_winograd(step, filters, compilation)) return add(make_winograd_kernel);
+  const Gemm gemm = compilation.gemm_for(step, filters.depth());
+  const View input = compilation.left_operand(step, step.inputs[0], gemm);
+  compilation.add(make_product_kernel(step, input, filters, gemm, compilation), {{&step}}, {{input}});
+}
+
 }  // namespace
 
 void add_conv(const Step& step, Compilation& compilation) {
-  int64_t groups = step.node->attributes.integer("groups");
-  std::optional<Filters> filters = compilation.constant_filters(step.inputs[1], groups);
-  if (filters) {
-    if (try_add_depthwise(step, *filters, compilation)) return;
-    filters->merged_groups = groups_to_merge(*filters, compilation.float_gemm().lanes);
-    if (try_add_winograd(step, *filters, compilation)) return;
-    groups = filters->packed_groups();
-  }
+  const int64_t groups = step.node->attributes.integer("groups");
+  if (const std::optional<Filters> filters = compilation.constant_filters(step.inputs[1], groups))
+    return add_with_constant_filters(step, *filters, compilation);
   const Gemm gemm = compilation.gemm_for(step, step.inputs[0].shape[3].value() / groups);
-  std::vector<View> inputs = {compilation.left_operand(step, step.inputs[0], gemm)};
-  View right = step.inputs[1];
-  if (!filters) {
-    if (compilation.dtype_of(right) != DType::kF32 || !is_dense(right))
-      right = compilation.copy(step, right, DType::kF32);
-    inputs.push_back(right);
-    const Dim depth = product(std::span(right.shape).subspan(1));
-    right = {{right.buffer, {1, depth}, right.offset}, {depth, right.shape[0]}};
-  }
-  compilation.add(
-      std::make_unique<ConvKernel>(step, compilation, gemm, inputs[0], ConvKernel::extent_of(step, inputs[0], groups),
-                                   filters ? &compilation.pack(*filters, gemm) : nullptr, right),
-      {{&step}}, inputs);
+  const View input = compilation.left_operand(step, step.inputs[0], gemm);
+  View filters = step.inputs[1];
+  if (compilation.dtype_of(filters) != DType::kF32 || !is_dense(filters))
+    filters = compilation.copy(step, filters, DType::kF32);
+  const Dim depth = product(std::span(filters.shape).subspan(1));
+  const View right = {{filters.buffer, {1, depth}, filters.offset}, {depth, filters.shape[0]}};
+  compilation.add(std::make_unique<ConvKernel>(step, compilation, gemm, input,
+                                               ConvKernel::extent_of(step, input, groups), nullptr, right),
+                  {{&step}}, {{input, filters}});
 }
 
 }  // namespace camshaft::cpu

@@ -1,4 +1,4 @@
-// The ways to convolve. Each `try_` function adds a kernel and returns true if its way suits the step.
+// The ways to convolve. Kernels read their images from `input`, which is float32.
 #pragma once
 
 #include "backend/cpu/compilation.h"
@@ -6,8 +6,12 @@
 namespace camshaft::cpu {
 
 bool is_depthwise(const Filters& filters, const Compilation& compilation);
-bool try_add_depthwise(const Step& step, const Filters& filters, Compilation& compilation);
-bool try_add_winograd(const Step& step, const Filters& filters, Compilation& compilation);
+std::unique_ptr<Kernel> make_depthwise_kernel(const Step& step, const View& input, const Filters& filters,
+                                              Compilation& compilation);
+
+bool suits_winograd(const Step& step, const Filters& filters, const Compilation& compilation);
+std::unique_ptr<Kernel> make_winograd_kernel(const Step& step, const View& input, const Filters& filters,
+                                             Compilation& compilation);
 
 /// One kernel for a depthwise convolution and its neighbours at the front of `steps`: the pointwise product before it,
 /// and the pointwise product or the sum over pixels after it. Returns how many steps it took, which may be none.

@@ -162,9 +162,20 @@ HWY_FLATTEN void add_rows(Rows<float> matrix, int64_t rows, int64_t columns, flo
   });
 }
 
+HWY_FLATTEN bool has_extremes(Rows<const float> matrix, int64_t rows, int64_t columns) {
+  if (matrix.stride == columns) columns *= std::exchange(rows, 1);
+  Extremes extremes;
+  for (int64_t row = 0; row < rows; ++row) {
+    for_each_vector(columns, [&](int64_t column, int64_t count) HWY_ATTR {
+      extremes.note(load_first(kF, matrix.data + row * matrix.stride + column, count));
+    });
+  }
+  return extremes.found();
+}
+
 }  // namespace
 
-DepthwiseMath make_depthwise() { return {&convolve, &add_rows}; }
+DepthwiseMath make_depthwise() { return {&convolve, &add_rows, &has_extremes}; }
 
 }  // namespace camshaft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

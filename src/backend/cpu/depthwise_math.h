@@ -36,6 +36,8 @@ struct DepthwiseMath {
   void (*convolve)(const Images& images, const DepthwiseInput& input, const Patch& patch,
                    const DepthwiseFilters& filters, const Destination& destination) = nullptr;
   void (*add_rows)(Rows<float> matrix, int64_t rows, int64_t columns, float* totals) = nullptr;
+  /// True if it holds NaN or infinity, and perhaps if it holds huge numbers.
+  bool (*has_extremes)(Rows<const float> matrix, int64_t rows, int64_t columns) = nullptr;
 };
 
 DepthwiseMath choose_depthwise();

@@ -41,6 +41,15 @@ struct Destination {
     return {output.at(row, column),   scale.at(0, column),           bias.at(0, column),
             residual.at(row, column), late_residual.at(row, column), activation};
   }
+
+  /// With only every `step`-th row.
+  Destination thinned(int64_t step) const {
+    Destination result = *this;
+    result.output.stride *= step;
+    result.residual.stride *= step;
+    result.late_residual.stride *= step;
+    return result;
+  }
 };
 
 /// A step's epilogue, for a kernel that computes its result tile by tile.

@@ -24,6 +24,26 @@ HWY_INLINE F in_register(F values) {
   return values;
 }
 
+/// Pins a value's place among others that are pinned, in a loop that has no register to spare for reordering.
+HWY_INLINE F in_order(F values) {
+#if HWY_ARCH_X86
+  asm volatile("" : "+v"(values.raw));
+#endif
+  return values;
+}
+
+/// Watches for NaN, infinity and numbers whose squares overflow.
+class Extremes {
+ public:
+  HWY_INLINE Extremes() : squares_(hn::Zero(kF)) {}
+
+  HWY_INLINE void note(F x) { squares_ = hn::Add(squares_, in_register(hn::Mul(x, x))); }
+  HWY_INLINE bool found() const { return !hn::AllTrue(kF, hn::Lt(squares_, hn::Inf(kF))); }
+
+ private:
+  F squares_;
+};
+
 /// Steps a pointer. Left to itself, the compiler would hold each multiple of the stride, and run out of registers.
 template <class T>
 HWY_INLINE void advance(T*& pointer, int64_t stride) {

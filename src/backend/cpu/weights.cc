@@ -97,7 +97,7 @@ const PackedWeights& WeightStore::pack(const Filters& filters, const Gemm& gemm,
         const Panel panel = weights.panels[index];
         std::vector<float> plain(transform.apply ? source.taps() * source.depth() * panel.width : 0);
         pack_filters(source, gemm, panel, transform.apply ? plain.data() : weights.of(panel));
-        if (transform.apply) transform.apply(plain.data(), source.depth() * panel.width, weights.of(panel));
+        if (transform.apply) transform.apply(plain.data(), source.depth(), panel.width, weights.of(panel));
         if (!paired) continue;
         sizes[index] = paired->survey(weights.of(panel), weights.depth, panel.columns, panel.width,
                                       &weights.pairing.column_terms[panel.position]);

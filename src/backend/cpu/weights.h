@@ -92,7 +92,7 @@ struct Filters {
 
 /// Turns a panel of [taps * depth, width] into one of [`taps` * depth, width].
 struct FilterTransform {
-  void (*apply)(const float* source, int64_t tap_size, float* target) = nullptr;
+  void (*apply)(const float* source, int64_t depth, int64_t width, float* target) = nullptr;
   int64_t taps = 0;
 };
 

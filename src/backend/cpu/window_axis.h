@@ -30,13 +30,20 @@ class WindowAxis {
 
   int64_t kernel() const { return kernel_; }
   int64_t output_size(const Frame& frame) const { return frame[output_size_]; }
+  int64_t stride() const { return stride_; }
+  int64_t span() const { return (kernel_ - 1) * dilation_ + 1; }
+  int64_t input_size(const Frame& frame) const { return frame[input_size_]; }
+  /// Where a window's first cell lies in the input. It may be outside.
+  int64_t start(const Frame& frame, int64_t output) const { return output * stride_ - frame[padding_]; }
 
-  Taps taps(const Frame& frame, int64_t output) const {
-    const int64_t start = output * stride_ - frame[padding_];
+  Taps taps(const Frame& frame, int64_t output) const { return taps(frame, output, frame[input_stride_]); }
+  /// For a copy of the input whose cells lie `cell_stride` apart.
+  Taps taps(const Frame& frame, int64_t output, int64_t cell_stride) const {
+    const int64_t start = this->start(frame, output);
     const int64_t room = frame[input_size_] - start;
     const int64_t first = start >= 0 ? 0 : divide_up(-start, dilation_);
-    const int64_t end = room > (kernel_ - 1) * dilation_ ? kernel_ : divide_up(std::max<int64_t>(room, 0), dilation_);
-    return {first, (start + first * dilation_) * frame[input_stride_], end - first, dilation_ * frame[input_stride_]};
+    const int64_t end = room >= span() ? kernel_ : divide_up(std::max<int64_t>(room, 0), dilation_);
+    return {first, (start + first * dilation_) * cell_stride, end - first, dilation_ * cell_stride};
   }
 
  private:

@@ -9,24 +9,60 @@
 namespace camshaft::cpu {
 namespace {
 
-// Enough tiles to hide the fetching of transformed filters. Images with fewer use the filters as they are.
+// Enough tiles to hide the fetching or transforming of filters.
 constexpr int64_t kBlockTiles = 25;
-constexpr int64_t kLeastSharedTiles = 8;
 // With fewer channels, the transforms cost what the products save.
 constexpr int64_t kLeastChannels = 16;
+// Larger filters would not stay in the cache once they are transformed.
+constexpr int64_t kMostWeightsAhead = 9 * 256 * 256;
+constexpr int64_t kTilePixels = kWinogradOutputs * kWinogradOutputs;
 
-struct TilePosition {
-  int64_t image;
-  int64_t row;
-  int64_t column;
+/// A tile's outputs lie one dilation apart, so that many tiles interleave.
+int64_t tiles_along(int64_t outputs, int64_t dilation) {
+  const int64_t period = kWinogradOutputs * dilation;
+  return outputs / period * dilation + std::min(outputs % period, dilation);
+}
+
+/// A tile's outputs along one axis.
+struct TileSide {
+  int64_t first = 0;
+  int64_t count = 0;
 };
 
-int64_t tiles_along(int64_t outputs) { return divide_up(outputs, kWinogradOutputs); }
+TileSide side_of(const ConvAxis& axis, int64_t index) {
+  const int64_t first = index + index / axis.dilation * axis.dilation * (kWinogradOutputs - 1);
+  return {first, std::min(kWinogradOutputs, divide_up(axis.output - first, axis.dilation))};
+}
 
-TilePosition position_of(const Images& images, int64_t tile) {
-  const int64_t across = tiles_along(images.x.output);
-  const int64_t down = tiles_along(images.y.output);
-  return {tile / across / down, tile / across % down * kWinogradOutputs, tile % across * kWinogradOutputs};
+int64_t typical_outputs(const Step& step, int axis) {
+  return std::clamp<int64_t>(step.node->attributes.dims("output")[axis].hint(), 1, 1 << 20);
+}
+
+/// In one image.
+int64_t typical_tiles(const Step& step) {
+  const int64_t dilation = step.node->attributes.integers("dilations")[0];
+  return tiles_along(typical_outputs(step, 0), dilation) * tiles_along(typical_outputs(step, 1), dilation);
+}
+
+struct Tile {
+  int64_t image = 0;
+  TileSide y;
+  TileSide x;
+};
+
+WinogradPixels pixels_of(const Images& images, const Tile& tile, int64_t channel, const float* zeros) {
+  WinogradPixels pixels;
+  for (int64_t i = 0; i < kWinogradInputs; ++i) {
+    const int64_t y = images.y.start(tile.y.first) + i * images.y.dilation;
+    const float** line = &pixels[i * kWinogradInputs];
+    std::fill_n(line, kWinogradInputs, zeros);
+    if (!images.y.contains(y)) continue;
+    const float* first = images.at(tile.image, y, 0) + channel;
+    for (int64_t j = 0, x = images.x.start(tile.x.first); j < kWinogradInputs; ++j, x += images.x.dilation) {
+      if (images.x.contains(x)) line[j] = first + x * images.pixels.stride;
+    }
+  }
+  return pixels;
 }
 
 class WinogradKernel final : public Kernel {
@@ -39,34 +75,34 @@ class WinogradKernel final : public Kernel {
         gemm_(compilation.float_gemm()),
         transforms_ahead_(transforms_ahead),
         depth_(filters.depth()) {
-    if (!transforms_ahead) gemm_.panel_width = gemm_.lanes;
+    if (!transforms_ahead) gemm_.panel_width = kWinogradPanelVectors * gemm_.lanes;
     packed_ = &compilation.pack(filters, gemm_, transforms_ahead ? math_.transform_filters : math_.interleave_filters);
   }
 
   void run(const Frame& frame) const override {
     const Images images = geometry_.images(frame);
     const Destination destination = writer_.destination(frame);
-    const int64_t tiles = images.count * tiles_along(images.y.output) * tiles_along(images.x.output);
+    const int64_t across = tiles_along(images.x.output, images.x.dilation);
+    const int64_t down = tiles_along(images.y.output, images.y.dilation);
+    const int64_t tiles = images.count * down * across;
     if (tiles == 0) return;
     ThreadPool& pool = pool_of(frame);
-    const int64_t unit = transforms_ahead_ ? 1 : math_.tile_group;
-    const int64_t units = divide_up(tiles, unit);
-    int64_t blocks = divide_up(units, kBlockTiles / unit);
-    // Threads that keep to their own tiles transform each only once, but all read all the filters.
-    if (blocks > 1 || tiles >= kLeastSharedTiles * pool.size())
-      blocks = std::min(round_up<int64_t>(blocks, pool.size()), units);
+    const int64_t blocks = count_blocks(tiles, pool.size());
     const int64_t panels = packed_->panels.count();
     const int64_t shares = std::min(pool.size() / std::gcd<int64_t>(blocks, pool.size()), panels);
-    const Scratch scratch = queue_of(frame).scratch(workspace(nullptr, divide_up(units, blocks) * unit).bytes);
+    const Scratch scratch = queue_of(frame).scratch(workspace(nullptr, divide_up(tiles, blocks)).bytes);
     pool.parallel_for(blocks * shares, [&](int64_t task, int thread) {
-      const int64_t block = task / shares;
-      const int64_t first = units * block / blocks * unit;
-      const int64_t padded = units * (block + 1) / blocks * unit - first;
-      const Block work{images, first, std::min(padded, tiles - first), padded, workspace(scratch.of(thread), padded)};
+      const int64_t first = tiles * (task / shares) / blocks;
+      const int64_t count = tiles * (task / shares + 1) / blocks - first;
+      const Block block{frame, images, destination, count, workspace(scratch.of(thread), count)};
+      for (int64_t i = first; i < first + count; ++i) {
+        block.memory.tiles[i - first] = {i / across / down, side_of(images.y, i / across % down),
+                                         side_of(images.x, i % across)};
+      }
       const int64_t first_panel = panels * (task % shares) / shares;
       const bool is_last = task + 1 == blocks * shares * (thread + 1) / pool.size();
       const Upcoming following = following_weights(*packed_, shares > 1 ? thread : 0, pool.size());
-      run_panels(frame, work, destination, first_panel, panels * (task % shares + 1) / shares,
+      run_panels(block, first_panel, panels * (task % shares + 1) / shares,
                  is_last && following.data != nullptr ? following.data : packed_->of(packed_->panels[first_panel]));
     });
   }
@@ -78,16 +114,26 @@ class WinogradKernel final : public Kernel {
     float* zeros = nullptr;
     /// One tile of results for an epilogue.
     float* results = nullptr;
+    Tile* tiles = nullptr;
     size_t bytes = 0;
   };
 
   struct Block {
+    const Frame& frame;
     const Images& images;
-    int64_t first_tile;
+    const Destination& destination;
     int64_t tiles;
-    int64_t padded_tiles;
     Workspace memory;
   };
+
+  /// Threads that keep to their own tiles transform each only once, but all read all the filters.
+  int64_t count_blocks(int64_t tiles, int64_t threads) const {
+    const int64_t blocks = divide_up(tiles, kBlockTiles);
+    const int64_t panels = packed_->panels.count();
+    const bool has_even_shares = panels % threads == 0 || panels > 4 * threads;
+    if (blocks < threads && has_even_shares && packed_->panels.total_width() >= 4 * tiles) return blocks;
+    return std::min(round_up(blocks, threads), tiles);
+  }
 
   Workspace workspace(float* start, int64_t tiles) const {
     int64_t used = 0;
@@ -95,8 +141,8 @@ class WinogradKernel final : public Kernel {
       used += floats;
       return start == nullptr ? nullptr : start + used - floats;
     };
+    const int64_t lanes = gemm_.lanes;
     const auto take_spectra = [&](int64_t width) -> Spectra {
-      const int64_t lanes = gemm_.lanes;
       if (!transforms_ahead_) {
         return {take(kWinogradPoints * tiles * width), kWinogradPoints * lanes, lanes, tiles * kWinogradPoints * lanes};
       }
@@ -104,51 +150,38 @@ class WinogradKernel final : public Kernel {
       const int64_t point_stride = (tiles * width / lanes | 1) * lanes;
       return {take(kWinogradPoints * point_stride), width, point_stride, lanes};
     };
-    const int64_t width = round_up(depth_, gemm_.lanes);
+    const int64_t width = round_up(depth_, lanes);
     Workspace memory{take_spectra(width), take_spectra(gemm_.panel_width), take(width),
-                     take(kWinogradOutputs * kWinogradOutputs * gemm_.panel_width)};
+                     take(kTilePixels * gemm_.panel_width),
+                     reinterpret_cast<Tile*>(take(tiles * sizeof(Tile) / sizeof(float)))};
     memory.bytes = used * sizeof(float);
     return memory;
   }
 
-  void run_panels(const Frame& frame, const Block& block, const Destination& destination, int64_t first, int64_t end,
-                  const float* following) const {
-    std::fill_n(block.memory.zeros, depth_, 0.0F);
+  void run_panels(const Block& block, int64_t first, int64_t end, const float* following) const {
+    const Workspace& memory = block.memory;
+    std::fill_n(memory.zeros, depth_, 0.0F);
     int64_t transformed_group = -1;
     for (int64_t position = first; position < end; ++position) {
       const Panel panel = packed_->panels[position];
-      if (std::exchange(transformed_group, panel.group) != panel.group) transform_inputs(block, panel.group);
-      multiply(block, panel, position + 1 < end ? packed_->of(packed_->panels[position + 1]) : following);
-      for (int64_t tile = 0; tile < block.tiles; ++tile) write_tile(frame, block, tile, panel, destination);
-    }
-  }
-
-  void transform_inputs(const Block& block, int64_t group) const {
-    const Images& images = block.images;
-    WinogradPixels pixels;
-    for (int64_t tile = 0; tile < block.padded_tiles; ++tile) {
-      const auto [image, row, column] = position_of(images, block.first_tile + tile);
-      const int64_t left = images.x.start(column);
-      for (int64_t i = 0; i < kWinogradInputs; ++i) {
-        const int64_t y = images.y.start(row) + i;
-        const float** line = &pixels[i * kWinogradInputs];
-        std::fill_n(line, kWinogradInputs, block.memory.zeros);
-        if (tile >= block.tiles || !images.y.contains(y)) continue;
-        const float* first = images.at(image, y, 0) + group * depth_;
-        for (int64_t j = 0; j < kWinogradInputs; ++j) {
-          if (images.x.contains(left + j)) line[j] = first + (left + j) * images.pixels.stride;
-        }
+      for (int64_t i = 0; i < block.tiles && panel.group != transformed_group; ++i) {
+        math_.transform_input(pixels_of(block.images, memory.tiles[i], panel.group * depth_, memory.zeros), depth_,
+                              memory.inputs.from_tile(i));
       }
-      math_.transform_input(pixels, depth_, block.memory.inputs.from_tile(tile));
+      transformed_group = panel.group;
+      const Spectra sums =
+          multiply(block, panel, position + 1 < end ? packed_->of(packed_->panels[position + 1]) : following);
+      for (int64_t i = 0; i < block.tiles; ++i) write_tile(block, memory.tiles[i], panel, sums.from_tile(i));
     }
   }
 
-  void multiply(const Block& block, const Panel& panel, const float* upcoming) const {
+  Spectra multiply(const Block& block, const Panel& panel, const float* upcoming) const {
     const Spectra& inputs = block.memory.inputs;
     const Spectra& sums = block.memory.sums;
     const float* filters = packed_->of(panel);
     if (!transforms_ahead_) {
-      return math_.multiply_untransformed(inputs, block.padded_tiles, depth_, filters, upcoming, sums.data);
+      math_.multiply_untransformed(inputs, block.tiles, depth_, {filters, panel.width}, upcoming, sums.data);
+      return {sums.data, kWinogradPoints * panel.width, panel.width, gemm_.lanes};
     }
     const int64_t floats = depth_ * panel.width;
     for (int64_t point = 0; point < kWinogradPoints; ++point, filters += floats) {
@@ -161,25 +194,47 @@ class WinogradKernel final : public Kernel {
                         {point + 1 < kWinogradPoints ? filters + floats : upcoming, floats},
                         {.output = {sums.data + point * sums.point_stride, sums.tile_stride}});
     }
+    return sums;
   }
 
-  void write_tile(const Frame& frame, const Block& block, int64_t tile, const Panel& panel,
-                  const Destination& destination) const {
-    const Images& images = block.images;
-    const auto [image, row, column] = position_of(images, block.first_tile + tile);
-    const int64_t height = std::min(kWinogradOutputs, images.y.output - row);
-    const int64_t width = std::min(kWinogradOutputs, images.x.output - column);
-    const int64_t pixel = (image * images.y.output + row) * images.x.output + column;
-    const Spectra sums = block.memory.sums.from_tile(tile);
-    if (writer_.is_direct()) {
-      return math_.transform_output(sums, panel.columns, height, width, images.x.output,
-                                    destination.at(pixel, panel.first_column));
-    }
+  void write_tile(const Block& block, const Tile& tile, const Panel& panel, const Spectra& sums) const {
+    const auto& [pixels, count, y, x] = block.images;
+    const int64_t first = (tile.image * y.output + tile.y.first) * x.output + tile.x.first;
     const Rows<float> results{block.memory.results, panel.width};
-    math_.transform_output(sums, panel.columns, height, width, width, {.output = results});
-    for (int64_t i = 0; i < height; ++i) {
-      writer_.store(frame, {results.at(i * width, 0).data, results.stride, pixel + i * images.x.output, width,
-                            panel.first_column, panel.columns});
+    // Both axes have the same dilation.
+    const bool is_right = writer_.is_direct() ? math_.transform_output(
+                                                    sums, panel.columns, tile.y.count, tile.x.count, x.output,
+                                                    block.destination.at(first, panel.first_column).thinned(x.dilation))
+                                              : math_.transform_output(sums, panel.columns, tile.y.count, tile.x.count,
+                                                                       kWinogradOutputs, {.output = results});
+    if (is_right && writer_.is_direct()) return;
+    if (!is_right) convolve_directly(block, tile, panel, results);
+    const int64_t neighbours = x.dilation == 1 ? tile.x.count : 1;
+    for (int64_t i = 0; i < tile.y.count; ++i) {
+      for (int64_t j = 0; j < tile.x.count; j += neighbours) {
+        writer_.store(block.frame,
+                      {results.at(i * kWinogradOutputs + j, 0).data, results.stride,
+                       first + (i * x.output + j) * x.dilation, neighbours, panel.first_column, panel.columns});
+      }
+    }
+  }
+
+  void convolve_directly(const Block& block, const Tile& tile, const Panel& panel, Rows<float> results) const {
+    const WinogradPixels pixels = pixels_of(block.images, tile, panel.group * depth_, block.memory.zeros);
+    for (int64_t tap = 0; tap < kWinogradTaps; ++tap) {
+      std::array<const float*, kTilePixels> cells;
+      for (int64_t i = 0; i < kTilePixels; ++i) {
+        cells[i] = pixels[(i / kWinogradOutputs + tap / 3) * kWinogradInputs + i % kWinogradOutputs + tap % 3];
+      }
+      const int64_t row = transforms_ahead_ ? (kWinogradPoints + tap) * depth_ : tap;
+      gemm_.multiply({.left = {.table = cells.data()},
+                      .right = {packed_->of(panel) + row * panel.width,
+                                transforms_ahead_ ? panel.width : kWinogradTaps * panel.width},
+                      .rows = kTilePixels,
+                      .columns = panel.columns,
+                      .depth = depth_,
+                      .is_first = tap == 0},
+                     {.output = results});
     }
   }
 
@@ -194,29 +249,25 @@ class WinogradKernel final : public Kernel {
 
 }  // namespace
 
-bool try_add_winograd(const Step& step, const Filters& filters, Compilation& compilation) {
+std::unique_ptr<Kernel> make_winograd_kernel(const Step& step, const View& input, const Filters& filters,
+                                             Compilation& compilation) {
+  const bool transforms_ahead = typical_tiles(step) > kBlockTiles && element_count(filters.shape) <= kMostWeightsAhead;
+  return std::make_unique<WinogradKernel>(step, input, filters, transforms_ahead, compilation);
+}
+
+bool suits_winograd(const Step& step, const Filters& filters, const Compilation& compilation) {
   const Attributes& attributes = step.node->attributes;
-  const Sizes ones = {1, 1};
-  if (filters.shape[1] != 3 || filters.shape[2] != 3 || attributes.integers("strides") != ones ||
-      attributes.integers("dilations") != ones ||
+  const Sizes& dilations = attributes.integers("dilations");
+  if (filters.shape[1] != 3 || filters.shape[2] != 3 || attributes.integers("strides") != Sizes{1, 1} ||
+      dilations[0] != dilations[1] ||
       std::min(filters.depth(), filters.shape[0] / filters.packed_groups()) < kLeastChannels) {
     return false;
   }
-  const auto typical = [&](int axis) {
-    return std::clamp<int64_t>(attributes.dims("output")[axis].hint(), 1, 1 << 20);
-  };
-  const int64_t tiles = tiles_along(typical(0)) * tiles_along(typical(1));
-  const bool transforms_ahead = tiles > kBlockTiles;
-  // Products per tile and point, counting the transform of filters as two more tiles for each group of them.
-  const int64_t group = choose_winograd().tile_group;
-  const int64_t products = transforms_ahead ? tiles : divide_up(tiles, group) * (group + 2);
-  const int64_t direct =
-      typical(0) * typical(1) * filters.taps() / compilation.gemm_for(step, filters.depth()).depth_per_float();
-  if (products * kWinogradPoints * 5 > direct * 4) return false;
-  const View input = compilation.left_operand(step, step.inputs[0], compilation.float_gemm());
-  compilation.add(std::make_unique<WinogradKernel>(step, input, filters, transforms_ahead, compilation), {{&step}},
-                  {{input}});
-  return true;
+  // Transforming the filters costs as much as two more tiles.
+  const int64_t products = (typical_tiles(step) + 2) * kWinogradPoints;
+  const int64_t direct = typical_outputs(step, 0) * typical_outputs(step, 1) * kWinogradTaps /
+                         compilation.gemm_for(step, filters.depth()).depth_per_float();
+  return products * 5 <= direct * 4;
 }
 
 }  // namespace camshaft::cpu

@@ -10,6 +10,8 @@ namespace camshaft::cpu {
 inline constexpr int64_t kWinogradOutputs = 4;
 inline constexpr int64_t kWinogradInputs = 6;
 inline constexpr int64_t kWinogradPoints = kWinogradInputs * kWinogradInputs;
+inline constexpr int64_t kWinogradTaps = 9;
+inline constexpr int64_t kWinogradPanelVectors = 2;
 
 /// Transformed tiles. Each tile has, at each point, vectors of channels.
 struct Spectra {
@@ -30,18 +32,17 @@ using WinogradPixels = std::array<const float*, kWinogradPoints>;
 struct Winograd {
   void (*transform_input)(const WinogradPixels& pixels, int64_t channels, const Spectra& tile) = nullptr;
   /// Writes the first `height` by `width` pixels of a tile, into an image that is `image_width` wide.
-  void (*transform_output)(const Spectra& tile, int64_t channels, int64_t height, int64_t width, int64_t image_width,
+  /// False if the tile must be computed again directly: the transforms spread an extreme value over all its pixels.
+  bool (*transform_output)(const Spectra& tile, int64_t channels, int64_t height, int64_t width, int64_t image_width,
                            const Destination& destination) = nullptr;
-  /// Gives a [depth, width] matrix for each point, four times the size of the filters.
+  /// Gives a [depth, width] matrix for each point and then for each tap, five times the size of the filters.
   FilterTransform transform_filters;
 
-  /// With few tiles, it is faster to read the filters as they are and to transform them in registers. They are then
-  /// packed in panels of one vector as [depth, 9, lanes], and spectra lie as [vectors, tiles, points, lanes].
+  /// With few tiles or many filters, it is faster to read the filters as they are and to transform them on the way.
+  /// They are then packed as [depth, taps, width], in panels of up to kWinogradPanelVectors.
   FilterTransform interleave_filters;
-  /// `tiles` is a multiple of this.
-  int64_t tile_group = 0;
-  /// Meanwhile fetches the panel at `upcoming`.
-  void (*multiply_untransformed)(const Spectra& input, int64_t tiles, int64_t depth, const float* panel,
+  /// From spectra [vectors, tiles, points, lanes] to sums [tiles, points, width]. Last, it fetches from `upcoming`.
+  void (*multiply_untransformed)(const Spectra& input, int64_t tiles, int64_t depth, Rows<const float> panel,
                                  const float* upcoming, float* sums) = nullptr;
 };
 

@@ -31,7 +31,10 @@ TEST_P(EveryBackend, PoolingSkipsCellsOutsideTheInput) {
   Tensor with_nan = random_tensor({1, 5, 4, 3}, 1);
   static_cast<float*>(with_nan.data())[17] = std::numeric_limits<float>::quiet_NaN();
   expect_matches_reference(model, GetParam(),
-                           {{with_nan}, {random_tensor({2, 13, 11, 85}, 2)}, {random_tensor({0, 4, 4, 8}, 3)}});
+                           {{with_nan},
+                            {random_tensor({2, 13, 11, 85}, 2)},
+                            {random_tensor({1, 2, 301, 40}, 4)},
+                            {random_tensor({0, 4, 4, 8}, 3)}});
 }
 
 struct AttentionCase {

@@ -188,6 +188,8 @@ TEST_P(EveryBackend, ConvolutionTakesAnyImageSize) {
       {"padding beyond the taps", 2, {4, {1, 3}, {.before = {2, 5}, .after = {0, 4}}}},
       {"Winograd", 19, {21}},
       {"Winograd without padding", 16, {16, {3, 3}, {}}},
+      {"Winograd over a long depth", 70, {35}},
+      {"Winograd, dilated", 17, {18, {3, 3}, padded(3, 1, 3)}},
       {"narrow groups", 32, {32, {3, 3}, padded(1), 8}},
       {"narrow groups, strided", 24, {24, {3, 3}, padded(1, 2), 3}},
       {"narrow groups with more outputs", 32, {64, {3, 3}, padded(1), 8}},
@@ -216,16 +218,58 @@ TEST_P(EveryBackend, ConvolutionTakesAnyImageSize) {
 }
 
 TEST_P(EveryBackend, ConvolutionOfSmallFixedImagesTakesAnyBatch) {
-  for (const auto& [side, groups] : {std::pair{7, 1}, {14, 2}}) {
-    const Model model = trace({f32("n", side, side, 38)}, [groups = groups](const Values& in) {
+  for (const auto& [side, channels, groups] : {std::array{7, 38, 1}, {14, 38, 2}, {11, 134, 1}}) {
+    const Model model = trace({f32("n", side, side, channels)}, [groups = groups](const Values& in) {
       return Values{convolve(in[0], {.outputs = 42, .groups = groups})};
     });
-    expect_matches_reference(model, GetParam(), one_input_each({{1, side, side, 38}, {7, side, side, 38}}));
+    expect_matches_reference(model, GetParam(), one_input_each({{1, side, side, channels}, {7, side, side, channels}}));
+  }
+}
+
+TEST(CpuConvolution, KeepsExtremeValuesWithinTheirWindowsAndGroups) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const ConvCase cases[] = {
+      {"Winograd", 19, {37}},
+      {"Winograd, dilated", 16, {16, {3, 3}, padded(2, 1, 2)}},
+      {"Winograd in groups", 36, {40, {3, 3}, padded(1), 2}},
+      {"merged groups", 15, {9, {3, 3}, padded(1, 2), 3}},
+      {"merged groups, Winograd", 32, {16, {3, 3}, padded(1), 4}},
+      {"depth multiplier", 10, {20, {3, 3}, padded(1), 10}},
+      {"depthwise with few channels", 3, {3, {3, 3}, padded(1), 3}},
+      {"groups within a vector", 32, {32, {3, 3}, padded(1), 8}},
+      {"stem", 3, {20, {3, 3}, padded(1, 2)}},
+  };
+  for (const ConvCase& c : cases) {
+    for (const int side : {11, 26}) {
+      SCOPED_TRACE(format("{}, {} pixels wide", c.name, side));
+      const Model model = trace({f32(1, side, side, c.channels)}, [&](const Values& in) {
+        return Values{clamp(convolve(in[0], c.filter), -2, 2), tanh(convolve(in[0], c.filter, 3))};
+      });
+      InputSets sets;
+      for (const float extreme : {std::nanf(""), kInfinity, -kInfinity, 3e38F, -1e25F}) {
+        const Tensor x = random_tensor({1, side, side, c.channels}, 1);
+        x.values<float>()[(4 * side + 5) * c.channels + 1] = x.values<float>().back() = extreme;
+        sets.push_back({x});
+      }
+      expect_matches_reference(model, {}, sets);
+    }
+  }
+}
+
+TEST(CpuConvolution, MultipliesPaddingByInfiniteWeights) {
+  for (const int groups : {1, 16}) {
+    const Model model = trace({f32(1, 9, 9, 16)}, [&](const Values& in) {
+      const Tensor weights = random_tensor({16, 3, 3, 16 / groups}, 1);
+      weights.values<float>()[0] = std::numeric_limits<float>::infinity();
+      return Values{conv(in[0], constant(in[0].module(), weights), {}, padded(1), groups)};
+    });
+    expect_matches_reference(model, {}, one_input_each({{1, 9, 9, 16}}));
   }
 }
 
 TEST_P(EveryBackend, ConvolutionAppliesEachEpilogue) {
-  for (const Filter& filter : {Filter{18}, {18, {2, 2}}, {.outputs = 18, .groups = 18}}) {
+  for (const Filter& filter :
+       {Filter{18}, {18, {3, 3}, padded(2, 1, 2)}, {18, {2, 2}}, {.outputs = 18, .groups = 18}}) {
     const Model model = trace({f32("n", 7, "w", 18)}, [&](const Values& in) {
       return with_each_epilogue([&](uint64_t seed) { return convolve(in[0], filter, seed); });
     });
