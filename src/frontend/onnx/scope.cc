@@ -3,12 +3,14 @@
 #include "base/progress.h"
 #include "frontend/onnx/custom_operators.h"
 #include "frontend/onnx/tensor_reader.h"
+#include "frontend/onnx/tensorrt_names.h"
 
 namespace camshaft::onnx {
 namespace {
 
 const BuiltIn* operator_for(const Node& node) {
-  const auto entry = built_in_operators().find({node.domain, node.op_type});
+  const std::string_view domain = is_tensorrt_operator(node.op_type) ? kTensorRtDomain : node.domain;
+  const auto entry = built_in_operators().find({domain, node.op_type});
   return entry == built_in_operators().end() ? nullptr : &entry->second;
 }
 

@@ -3,6 +3,7 @@
 #include "frontend/onnx/operators/formulas.h"
 #include "frontend/onnx/operators/quantized.h"
 #include "frontend/onnx/operators/windows.h"
+#include "frontend/onnx/tensorrt_names.h"
 #include "ops/activation.h"
 #include "ops/normalization.h"
 
@@ -190,6 +191,11 @@ const OperatorTable kOperators(kStandardDomain, {
     {"QLinearConv", "auto_pad dilations group kernel_shape pads strides", quantized_conv},
     {"QLinearMatMul", "", quantized_matmul},
     {"QuantizeLinear", "axis block_size output_dtype precision saturate", quantize_linear},
+});
+const OperatorTable kTensorRtOperators(kTensorRtDomain, {
+    {"DequantizeLinear", "axis block_size output_dtype", dequantize_linear},
+    {"QuantizeLinear", "axis block_size output_dtype", quantize_linear},
+    {"TRT_FP8DequantizeLinear", "axis", dequantize_linear},
 });
 const OperatorTable kMicrosoftOperators(kMicrosoftDomain, {
     {"DequantizeLinear", "axis", dequantize_linear},
