@@ -65,6 +65,10 @@ Value ExpertRouting::to_pairs(Value blocks) const {
   return gather(flatten_to_matrix(blocks, 2), reshape(row_of_pair_, choices_shape_), 0, kSkipping);
 }
 
+Value ExpertRouting::of_blocks(Value per_expert) const {
+  return gather(per_expert, fold_index(expert_of_block_, per_expert.dim(0), PadMode::kEdge), 0, kSkipping);
+}
+
 Value ExpertRouting::project(Value blocks, Value weights, Value bias) const {
   const Type type{.dtype = blocks.dtype(), .shape = {blocks.dim(0), blocks.dim(1), weights.dim(2)}};
   const Value products = composite("expert_matmul", {blocks, weights, expert_of_block_}, {type})[0];

@@ -16,6 +16,8 @@ class ExpertRouting {
   Value to_blocks(Value x) const;
   /// [blocks, rows, n] as [tokens, k, n], with zeros for dropped pairs.
   Value to_pairs(Value blocks) const;
+  /// [experts] as [blocks], each block taking its expert's.
+  Value of_blocks(Value per_expert) const;
   /// Each block times its expert's `weights` [experts, n, m], plus its `bias` [experts, m] if that is present.
   ///
   /// At its heart is the composite "expert_matmul" of `blocks`, `weights` and each block's int64 expert, which is

@@ -222,3 +222,13 @@ def test_moe_quantization(net, target, block):
     if block is None:
         experts.layer.set_quantization_static(net.constant(scale), target)
     assert_close(net.run(experts.layer), experts.expected(rounded))
+
+
+@pytest.mark.parametrize("tokens", [1, 5])
+def test_moe_quantization_with_a_scale_for_each_expert(net, tokens):
+    experts, scales = Experts(net, tokens, 4), f32([1 / 64, 0.25, 3, 1000])
+    scale = scales[experts.choices.clip(0, 3)][..., None]
+    experts.layer.set_quantization_static(net.constant(scales), trt.fp8)
+    assert_close(
+        net.run(experts.layer), experts.expected(lambda g, u: quantized(swiglu(g, u) / scale, trt.fp8) * scale)
+    )

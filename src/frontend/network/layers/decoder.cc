@@ -116,7 +116,12 @@ Value rounded(const Moe& options, const LayerCall& call, const ops::ExpertRoutin
   const DType target = options.quantization_to_type;
   if (target == DType::kF32) return blocks;
   if (options.quantization_block_shape.empty()) {
-    const ops::Quantization quantization{.scale = ops::widen(ops::reshape(call.float_input(Moe::kScale), {}))};
+    const Value scale = ops::widen(call.float_input(Moe::kScale));
+    const ops::Quantization quantization{
+        .scale = product(scale.shape()) == Dim(1)
+                     ? ops::reshape(scale, {})
+                     : routing.of_blocks(
+                           ops::require_shape(scale, {call.input(Moe::kGate).dim(0)}, "a scale for each expert"))};
     return ops::dequantize(ops::quantize(blocks, quantization, target), quantization, blocks.dtype());
   }
   const Value pairs = routing.to_pairs(blocks);
