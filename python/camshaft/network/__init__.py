@@ -1,6 +1,7 @@
 """TensorRT's Python API. Everything here is also at the top of the package."""
 
 from camshaft._core import execution as _execution
+from camshaft._errors import Error as Error
 from camshaft.network.allocators import IGpuAllocator as IGpuAllocator
 from camshaft.network.allocators import IGpuAsyncAllocator as IGpuAsyncAllocator
 from camshaft.network.buffers import DeviceBuffer as DeviceBuffer
@@ -12,6 +13,10 @@ from camshaft.network.builder import IOptimizationProfile as IOptimizationProfil
 from camshaft.network.builder import IProgressMonitor as IProgressMonitor
 from camshaft.network.caches import IRuntimeCache as IRuntimeCache
 from camshaft.network.caches import ITimingCache as ITimingCache
+from camshaft.network.calibration import IInt8Calibrator as IInt8Calibrator
+from camshaft.network.calibration import IInt8EntropyCalibrator as IInt8EntropyCalibrator
+from camshaft.network.calibration import IInt8EntropyCalibrator2 as IInt8EntropyCalibrator2
+from camshaft.network.calibration import IInt8MinMaxCalibrator as IInt8MinMaxCalibrator
 from camshaft.network.context import ICommunicator as ICommunicator
 from camshaft.network.context import IDebugListener as IDebugListener
 from camshaft.network.context import IExecutionContext as IExecutionContext
@@ -89,6 +94,7 @@ from camshaft.network.handles import ITensor as ITensor
 from camshaft.network.layers import IActivationLayer as IActivationLayer
 from camshaft.network.layers import IAssertionLayer as IAssertionLayer
 from camshaft.network.layers import IAttention as IAttention
+from camshaft.network.layers import IAttentionBoundaryLayer as IAttentionBoundaryLayer
 from camshaft.network.layers import IAttentionInputLayer as IAttentionInputLayer
 from camshaft.network.layers import IAttentionOutputLayer as IAttentionOutputLayer
 from camshaft.network.layers import ICastLayer as ICastLayer
@@ -139,6 +145,7 @@ from camshaft.network.layers import IUnsqueezeLayer as IUnsqueezeLayer
 from camshaft.network.onnx_parser import OnnxParser as OnnxParser
 from camshaft.network.onnx_parser import OnnxParserRefitter as OnnxParserRefitter
 from camshaft.network.onnx_parser import ParserError as ParserError
+from camshaft.network.onnx_parser import init_libnvinfer_plugins as init_libnvinfer_plugins
 from camshaft.network.refitter import Refitter as Refitter
 from camshaft.network.streams import IHostMemory as IHostMemory
 from camshaft.network.streams import IStreamReader as IStreamReader

@@ -6,6 +6,7 @@ from camshaft._core import execution as _native
 from camshaft._errors import Code, Error
 from camshaft.network.allocators import IGpuAllocator, allocator_functions
 from camshaft.network.caches import ITimingCache, cache_handle
+from camshaft.network.calibration import IInt8Calibrator, calibrated, collect_samples, is_quantized
 from camshaft.network.definition import INetworkDefinition
 from camshaft.network.diagnostics import ILogger, Logger, Settable, log_function
 from camshaft.network.engine import ICudaEngine, Runtime
@@ -74,6 +75,7 @@ class IBuilderConfig(FlagSet, Settable):
     profiling_verbosity: ProfilingVerbosity
     progress_monitor: IProgressMonitor | None
     max_aux_streams: int
+    int8_calibrator: IInt8Calibrator | None
 
     def __init__(self, builder: "Builder") -> None:
         self._inherit_reporting(builder)
@@ -86,6 +88,8 @@ class IBuilderConfig(FlagSet, Settable):
         self.profiling_verbosity = ProfilingVerbosity.LAYER_NAMES_ONLY
         self.progress_monitor = None
         self.max_aux_streams = -1
+        self.int8_calibrator = None
+        self._calibration_profile: IOptimizationProfile | None = None
         self._timing_cache: ITimingCache | None = None
         self._workspace_limit: int | None = None
         self._targets: list[ComputeCapability] = []
@@ -138,6 +142,26 @@ class IBuilderConfig(FlagSet, Settable):
     @property
     def num_optimization_profiles(self) -> int:
         return len(self._profiles)
+
+    def set_calibration_profile(self, profile: IOptimizationProfile) -> bool:
+        """Calibration batches have its `opt` shapes, and else those of the first profile."""
+        self._calibration_profile = profile
+        return True
+
+    def get_calibration_profile(self) -> IOptimizationProfile | None:
+        return self._calibration_profile
+
+    def _calibration_samples(self, network: INetworkDefinition) -> dict[str, Any] | None:
+        """None unless the build is to choose int8 ranges."""
+        if not self.get_flag(BuilderFlag.INT8) or is_quantized(network):
+            return None
+        if self.int8_calibrator is None:
+            raise Error(Code.InvalidArgument, "INT8 needs an int8_calibrator, or Quantize and Dequantize layers")
+        if self._refit() != _REFIT_NONE or self.get_flag(BuilderFlag.STRIP_PLAN):
+            raise Error(Code.InvalidArgument, "an engine whose int8 ranges come from a calibrator cannot be refitted")
+        profile = self._calibration_profile or next(iter(self._profiles), None)
+        shapes = {name: shapes[1] for name, shapes in profile._shapes.items()} if profile else {}
+        return collect_samples(self.int8_calibrator, network.inputs, shapes, self.device)
 
     def _refit(self) -> int:
         refits_all = self.get_flag(BuilderFlag.REFIT) or self.get_flag(BuilderFlag.REFIT_IDENTICAL)
@@ -193,6 +217,7 @@ class Builder(Settable):
     def platform_has_fast_fp16(self) -> bool:
         return _native.preferred_device() != "cpu"
 
+    platform_has_fast_int8 = True
     platform_has_tf32 = platform_has_fast_fp16
 
     def create_network(self, flags: int = 0) -> INetworkDefinition:
@@ -214,7 +239,10 @@ class Builder(Settable):
         return True
 
     def build_serialized_network(self, network: INetworkDefinition, config: IBuilderConfig) -> IHostMemory:
-        return IHostMemory(_native.build(network._handle, config._settings(self, network), log_function(self.logger)))
+        plan = _native.build(network._handle, config._settings(self, network), log_function(self.logger))
+        if samples := config._calibration_samples(network):
+            plan = calibrated(plan, samples, config.device, self.max_threads)
+        return IHostMemory(plan)
 
     def build_serialized_network_to_stream(
         self, network: INetworkDefinition, config: IBuilderConfig, writer: Any

@@ -301,6 +301,7 @@ class LoopOutput(IntEnum):
 
 class BuilderFlag(IntEnum):
     FP16 = 0
+    INT8 = 1
     DEBUG = 2
     REFIT = 4
     TF32 = 6

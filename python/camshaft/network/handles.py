@@ -135,6 +135,27 @@ def native_options(cls: type, options: dict[str, Any]) -> dict[str, Any]:
     return {name: to_native(value) for name, value in options.items()}
 
 
+class Fixed(Generic[T]):
+    """An option that has just one value here. Setting another is an error."""
+
+    def __init__(self, value: T) -> None:
+        self._value = value
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, layer: "LayerBase | None", owner: type) -> T:
+        return self._value
+
+    def __set__(self, layer: "LayerBase", value: T) -> None:
+        if value != self._value:
+            error = Error(
+                Code.InvalidArgument, f"{layer.name!r}, {self._name}: expected {self._value!r}, got {value!r}"
+            )
+            layer._report(error)
+            raise error
+
+
 class LayerBase(NetworkPart):
     """What layers and attentions share."""
 
@@ -190,6 +211,7 @@ class ILayer(LayerBase):
 
     _classes: ClassVar[dict[int, type["ILayer"]]] = {}
     _kind: ClassVar[LayerType]
+    num_ranks: Any = Fixed(1)
 
     def __init_subclass__(cls, kind: LayerType | None = None) -> None:
         super().__init_subclass__()

@@ -6,7 +6,17 @@ import numpy as np
 
 from camshaft.network import enums
 from camshaft.network.enums import LayerType
-from camshaft.network.handles import ILayer, InputOption, ITensor, LayerBase, Option, flat, handle_of, type_option
+from camshaft.network.handles import (
+    Fixed,
+    ILayer,
+    InputOption,
+    ITensor,
+    LayerBase,
+    Option,
+    flat,
+    handle_of,
+    type_option,
+)
 from camshaft.network.values import DataType, Dims, Permutation, as_weights
 
 
@@ -77,7 +87,7 @@ class ICumulativeLayer(ILayer, kind=LayerType.CUMULATIVE):
     axis = Option(int)
     exclusive = Option(bool, write=bool)
     reverse = Option(bool, write=bool)
-    op = enums.CumulativeOperation.SUM
+    op = Fixed(enums.CumulativeOperation.SUM)
 
 
 class ITopKLayer(ILayer, kind=LayerType.TOPK):
@@ -99,6 +109,7 @@ class INormalizationLayer(ILayer, kind=LayerType.NORMALIZATION):
     axes = Option(int)
     epsilon = Option(float)
     num_groups = Option(int)
+    compute_precision = Fixed(DataType.FLOAT)
     is_v2 = Option(bool, "is_per_channel")
 
 
@@ -309,13 +320,17 @@ class IAttention(LayerBase):
     decomposable = False
 
 
-class IAttentionInputLayer(ILayer, kind=LayerType.ATTENTION_INPUT):
+class IAttentionBoundaryLayer(ILayer):
+    pass
+
+
+class IAttentionInputLayer(IAttentionBoundaryLayer, kind=LayerType.ATTENTION_INPUT):
     @property
     def attention(self) -> IAttention:
         return self._network._attentions[self._handle.index]
 
 
-class IAttentionOutputLayer(ILayer, kind=LayerType.ATTENTION_OUTPUT):
+class IAttentionOutputLayer(IAttentionBoundaryLayer, kind=LayerType.ATTENTION_OUTPUT):
     @property
     def attention(self) -> IAttention:
         return self._network._attentions[self._handle.index - 1]
@@ -329,7 +344,7 @@ class IRotaryEmbeddingLayer(ILayer, kind=LayerType.ROTARY_EMBEDDING):
 class IKVCacheUpdateLayer(ILayer, kind=LayerType.KV_CACHE_UPDATE):
     update_form = Option(enums.AttentionIOForm)
     update_lengths = InputOption(3)
-    cache_mode = enums.KVCacheMode.LINEAR
+    cache_mode = Fixed(enums.KVCacheMode.LINEAR)
 
 
 class IMoELayer(ILayer, kind=LayerType.MOE):

@@ -7,9 +7,12 @@ from typing import Any
 
 from camshaft._core import network as _native
 from camshaft._errors import Code, Error
+from camshaft.graph import supported_operators
 from camshaft.network.definition import INetworkDefinition
 from camshaft.network.diagnostics import ILogger
 from camshaft.network.enums import ErrorCode
+from camshaft.network.handles import ITensor
+from camshaft.network.layers import IOnnxNodeLayer
 from camshaft.network.refitter import Refitter
 from camshaft.network.values import as_bytes
 
@@ -114,6 +117,11 @@ class OnnxParser(_ModelReader):
     def supports_model_v2(self, model: Any, path: Path | None = None) -> bool:
         return self.load_model_proto(model, path) and self._add_to(self._network.builder.create_network())
 
+    def get_layer_output_tensor(self, name: str, i: int) -> ITensor | None:
+        """Output `i` of the node of that name, if there is one."""
+        layers = [layer for layer in self._network if isinstance(layer, IOnnxNodeLayer) and layer.name == name]
+        return layers[0].get_output(i) if layers and 0 <= i < layers[0].num_outputs else None
+
     def supports_operator(self, op_name: str) -> bool:
         return _native.OnnxModel.supports_operator(op_name)
 
@@ -142,3 +150,11 @@ class OnnxParserRefitter(_ModelReader):
 
     def refit_model_proto(self) -> bool:
         return self._attempt(ErrorCode.INVALID_VALUE, lambda: self._refitter._handle.set_from(self._loaded()))
+
+
+def init_libnvinfer_plugins(logger: ILogger | None = None, namespace: str = "") -> bool:
+    """Tells the logger which of TensorRT's standard plugins ONNX models may use. They need no loading."""
+    for operator in supported_operators():
+        if logger is not None and operator.name.endswith("_TRT"):
+            logger.log(ILogger.Severity.VERBOSE, f"the plugin {operator.name} is built in")
+    return True

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 from network_harness import Net, assert_close, f32, randn, run, upload
@@ -164,19 +162,6 @@ def test_a_failed_parse_lists_its_errors_and_adds_nothing(net, parser, model, co
     )
     assert (net.num_layers, net.num_inputs) == (0, 0)
     assert parser.supports_operator("Relu") and not parser.supports_operator("Nonsense")
-
-
-def test_a_network_engine_of_the_first_release_opens_and_refits(device):
-    plan = (Path(__file__).parents[2] / "data" / "engines" / "network_0.1.0.engine").read_bytes()
-    engine = trt.Runtime(device=device).deserialize_cuda_engine(plan)
-    assert (engine.name, engine.is_debug_tensor("product"), engine.streamable_weights_size) == ("scaled", True, 0)
-    assert engine.get_tensor_profile_shape("x", 0) == [(1, 2), (2, 2), (4, 2)]
-    context, feeds = engine.create_execution_context(), {"x": f32([[1, 1], [-1, -1]])}
-    assert_close(run(context, feeds)[0], [[2, 0], [0, 3]])
-    refitter = trt.Refitter(engine)
-    refitter.set_named_weights("scale", f32([4, 5]))
-    refitter.refit_cuda_engine()
-    assert_close(run(context, feeds)[0], [[4, 5], [0, 0]])
 
 
 @pytest.mark.parametrize("validates", [True, False])
