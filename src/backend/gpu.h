@@ -12,6 +12,8 @@ class GpuQueue : public Queue {
  public:
   /// Whether a launch that comes again is replayed as a graph. It is by default.
   virtual void replay_graphs(bool replays) = 0;
+  /// Independent kernels go to `count` further streams: those `given`, then the queue's own. At first there are none.
+  virtual void use_auxiliary_streams(int count, std::span<const Stream> given) = 0;
   /// Waits for the work on every stream.
   virtual void wait_for_device() const = 0;
   virtual size_t free_bytes() const = 0;

@@ -1,11 +1,13 @@
 #include "compiler/program_builder.h"
 
 #include <algorithm>
+#include <numeric>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "base/progress.h"
 #include "compiler/stored_values.h"
+#include "compiler/waves.h"
 #include "passes/fusion.h"
 #include "passes/partition.h"
 #include "passes/size_equalities.h"
@@ -190,13 +192,14 @@ class ProgramBuilder {
     segment->index = program_.segment_count++;
     segment->kernels =
         program_.backend->compile({schedule, segment->sizes, [&](const Tensor& tensor) { release(tensor); }});
+    const std::vector<int> waves = arrange(segment->kernels, schedule);
     for (const std::unique_ptr<Kernel>& kernel : segment->kernels) {
       segment->all_kernels.push_back(kernel.get());
       segment->steps.push_back(describe_step(kernel->name, kernel->origins, depth));
       segment->traffic.push_back(traffic_of(*kernel, schedule));
     }
     for (const Buffer& buffer : schedule.buffers) segment->buffer_bytes.push_back(segment->sizes.add(bytes_of(buffer)));
-    const std::vector<bool> is_touched = place_buffers(schedule, *segment);
+    const std::vector<bool> is_touched = place_buffers(schedule, waves, *segment);
     if (program_.notes_stored_values) note_stored_values(spec, lowered, *segment);
     for (const auto& [value, buffer] : lowered.inputs) {
       if (is_touched[buffer]) segment->inputs.push_back({slot_of(value), buffer});
@@ -207,6 +210,15 @@ class ProgramBuilder {
           {slot_of(value), lowered.outputs[i], value.dtype(), segment->sizes.add(value.shape()), engine_output(value)});
     }
     return segment;
+  }
+
+  /// Gives the wave of each kernel. The CPU runs them one at a time.
+  std::vector<int> arrange(Kernels& kernels, const Schedule& schedule) {
+    std::vector<int> waves(kernels.size());
+    std::iota(waves.begin(), waves.end(), 0);
+    if (!program_.options.device.is_cpu()) waves = arrange_in_waves(kernels, schedule.buffers.size());
+    program_.auxiliary_streams = std::max(program_.auxiliary_streams, widest_wave(waves) - 1);
+    return waves;
   }
 
   static Dim bytes_of(const Buffer& buffer) {
@@ -223,7 +235,7 @@ class ProgramBuilder {
   }
 
   /// Uploads constants and plans the arena. Tells which buffers any kernel touches.
-  std::vector<bool> place_buffers(const Schedule& schedule, Segment& segment) {
+  std::vector<bool> place_buffers(const Schedule& schedule, std::span<const int> waves, Segment& segment) {
     std::vector<bool> is_touched(schedule.buffers.size());
     std::vector<MemoryPlan::Lifetime> lifetimes(schedule.buffers.size());
     const int last_kernel = static_cast<int>(segment.kernels.size()) - 1;
@@ -232,9 +244,9 @@ class ProgramBuilder {
         for (const BufferId id : *buffers) {
           if (!is_touched[id]) {
             const Dim bytes = bytes_of(schedule.buffers[id]);
-            lifetimes[id] = {.buffer = id, .first = i, .typical_bytes = bytes.hint(), .size = bytes.identity()};
+            lifetimes[id] = {.buffer = id, .first = waves[i], .typical_bytes = bytes.hint(), .size = bytes.identity()};
           }
-          lifetimes[id].last = program_.options.memory_pool ? i : last_kernel;
+          lifetimes[id].last = program_.options.memory_pool ? waves[i] : last_kernel;
           is_touched[id] = true;
         }
       }

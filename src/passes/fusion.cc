@@ -31,12 +31,19 @@ class Fuser {
       : schedule_(schedule),
         steps_(schedule.steps),
         homes_(steps_.size()),
+        depths_(steps_.size()),
         writers_(schedule.buffers.size()),
         readers_(schedule.buffers.size()),
         reader_counts_(schedule.buffers.size()) {
     std::iota(homes_.begin(), homes_.end(), 0);
+    std::vector<int> buffer_depths(schedule.buffers.size());
     for (int i = 0; i < std::ssize(steps_); ++i) {
-      for (const BufferId buffer : steps_[i].writes()) writers_[buffer].push_back(i);
+      for (const BufferId buffer : steps_[i].reads()) depths_[i] = std::max(depths_[i], buffer_depths[buffer]);
+      if (steps_[i].kind != Step::Kind::kLoop) ++depths_[i];
+      for (const BufferId buffer : steps_[i].writes()) {
+        writers_[buffer].push_back(i);
+        buffer_depths[buffer] = std::max(buffer_depths[buffer], depths_[i]);
+      }
       for (const BufferId buffer : steps_[i].reads()) readers_[buffer].push_back(i);
       count_reads(steps_[i], 1);
     }
@@ -94,7 +101,8 @@ class Fuser {
       for (const int writer : writers_[buffer])
         (writers_[buffer].size() == 1 ? producers : partial_writers).push_back(home_of(writer));
     }
-    std::ranges::sort(producers, std::greater());
+    // Joining the end of the longest branch leaves the others free to run beside it.
+    std::ranges::sort(producers, std::greater(), [&](int producer) { return std::pair(depths_[producer], producer); });
     producers.erase(std::ranges::unique(producers).begin(), producers.end());
     for (const int producer : producers) {
       if (steps_[producer].loop.code.empty() || steps_[producer].is_alias_copy ||
@@ -104,7 +112,7 @@ class Fuser {
       if (round == Round::kSideBranches && !is_side_branch(steps_[producer])) continue;
       // The joint step runs where the producer did if all else that it reads is ready by then, else where the consumer
       // did.
-      const bool can_hoist = producer == producers.front() &&
+      const bool can_hoist = producer == std::ranges::max(producers) &&
                              std::ranges::all_of(partial_writers, [&](int writer) { return writer < producer; });
       if (!can_hoist && is_read_between(producer, consumer)) continue;
       if (join(producer, consumer, can_hoist ? producer : consumer)) return true;
@@ -136,12 +144,15 @@ class Fuser {
     steps_[producer] = steps_[consumer] = {};
     steps_[home] = std::move(joint);
     homes_[producer] = homes_[consumer] = home;
+    depths_[home] = std::max(depths_[producer], depths_[consumer]);
     return true;
   }
 
   Schedule& schedule_;
   std::vector<Step>& steps_;
   std::vector<int> homes_;
+  /// By step, how many products and composites lie on the longest path up to it.
+  std::vector<int> depths_;
   /// By buffer, the steps' original positions.
   std::vector<std::vector<int>> writers_;
   std::vector<std::vector<int>> readers_;

@@ -101,6 +101,8 @@ struct Program {
   std::shared_ptr<const Blob> mapped_file;
   Block main;
   int segment_count = 0;
+  /// How many streams beside the main one its independent kernels can keep busy.
+  int auxiliary_streams = 0;
 
   /// By value id, where a run keeps the values that pass between tasks, or -1. The engine's inputs come first.
   std::vector<int> slots;

@@ -99,7 +99,7 @@ void Staging::to_host(std::byte* target, const std::byte* source, size_t bytes, 
 CudaQueue::CudaQueue(const Target& target, int counter_count, Allocate allocator)
     : device_(*target.device),
       allocate_(std::move(allocator)),
-      overlaps_kernels_(target.architecture >= 90 && !is_turned_off("CAMSHAFT_CUDA_OVERLAP")) {
+      launcher_(target.architecture >= 90 && !is_turned_off("CAMSHAFT_CUDA_OVERLAP")) {
   const DeviceScope scope(device_);
   // A blocking stream is ordered with the default one, where other libraries leave their work.
   own_stream_ = create_stream(cudaStreamDefault);
@@ -159,18 +159,28 @@ void CudaQueue::copy(void* target, Device target_device, const void* source, Dev
 
 void CudaQueue::launch(const Launch& launch) {
   const DeviceScope scope(device_);
-  const bool wants_graph = replays_graphs_ && launch.kernels.size() > kFewKernels && !is_capturing(stream_);
+  // A graph would run its branches on streams of the driver's choice.
+  const bool wants_graph =
+      replays_graphs_ && launch.kernels.size() > kFewKernels && !launcher_.has_given_streams() && !is_capturing(stream_);
   if (const cudaGraphExec_t graph = wants_graph ? find_graph(launch) : nullptr) {
     check(cudaGraphLaunch(graph, stream_), "launch a CUDA graph");
   } else {
-    run_kernels(launch);
+    run_kernels(launch, stream_);
   }
   mark_progress();
 }
 
-void CudaQueue::run_kernels(const Launch& launch) {
-  const Frame frame = {.addresses = launch.addresses.data(), .sizes = launch.sizes.data(), .queue = this};
-  for (const Kernel* kernel : launch.kernels) kernel->run(frame);
+void CudaQueue::use_auxiliary_streams(int count, std::span<const Stream> given) {
+  const DeviceScope scope(device_);
+  const int before = launcher_.auxiliary_streams();
+  launcher_.use_auxiliary_streams(count, given);
+  if (launcher_.auxiliary_streams() == before) return;
+  graph_positions_.clear();
+  graphs_.clear();
+}
+
+void CudaQueue::run_kernels(const Launch& launch, cudaStream_t stream) {
+  launcher_.run(launch, {.addresses = launch.addresses.data(), .sizes = launch.sizes.data(), .queue = this}, stream);
 }
 
 cudaGraphExec_t CudaQueue::find_graph(const Launch& launch) {
@@ -194,15 +204,12 @@ CudaQueue::Executable CudaQueue::capture(const Launch& launch) {
   const cudaStream_t stream = capture_stream_.get();
   cudaGraph_t graph = nullptr;
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "capture a CUDA graph");
-  is_recording_graph_ = true;
   try {
-    run_kernels(launch);
+    run_kernels(launch, stream);
   } catch (...) {
-    is_recording_graph_ = false;
     if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
     throw;
   }
-  is_recording_graph_ = false;
   check(cudaStreamEndCapture(stream, &graph), "capture a CUDA graph");
   const Owned<cudaGraph_t, cudaGraphDestroy> owner(graph);
   cudaGraphExec_t executable = nullptr;

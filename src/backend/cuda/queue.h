@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 
+#include "backend/cuda/launcher.h"
 #include "backend/cuda/runtime.h"
 #include "backend/cuda/target.h"
 #include "backend/gpu.h"
@@ -52,11 +53,11 @@ class CudaQueue final : public GpuQueue {
   void replay_graphs(bool replays) override { replays_graphs_ = replays; }
   void wait_for_device() const override;
   size_t free_bytes() const override;
+  void use_auxiliary_streams(int count, std::span<const Stream> given) override;
 
   // For kernels.
-  cudaStream_t launch_stream() const { return is_recording_graph_ ? capture_stream_.get() : stream_; }
-  /// Kernels start before their predecessors end (programmatic dependent launch).
-  bool overlaps_kernels() const { return overlaps_kernels_; }
+  /// Called once for each launch.
+  Placement place_launch() { return launcher_.place(stream_); }
   uint32_t* counters() const { return static_cast<uint32_t*>(counters_.get()); }
   FaultRecord* fault_record() const { return static_cast<FaultRecord*>(fault_record_.get()); }
 
@@ -68,7 +69,7 @@ class CudaQueue final : public GpuQueue {
     Executable executable;
   };
 
-  void run_kernels(const Launch& launch);
+  void run_kernels(const Launch& launch, cudaStream_t stream);
   cudaGraphExec_t find_graph(const Launch& launch);
   Executable capture(const Launch& launch);
   /// Called after work is added to a caller's stream, which may be gone by the time that other work must follow it.
@@ -76,13 +77,12 @@ class CudaQueue final : public GpuQueue {
 
   int device_;
   Allocate allocate_;
-  bool overlaps_kernels_;
+  Launcher launcher_;
   bool replays_graphs_ = true;
   OwnedStream own_stream_;
   OwnedStream capture_stream_;
   OwnedEvent progress_;
   cudaStream_t stream_ = nullptr;
-  bool is_recording_graph_ = false;
   std::shared_ptr<void> counters_;
   std::shared_ptr<void> fault_record_;
   Staging staging_;
@@ -92,6 +92,6 @@ class CudaQueue final : public GpuQueue {
   std::map<Fingerprint, std::list<CachedGraph>::iterator> graph_positions_;
 };
 
-inline const CudaQueue& queue_of(const Frame& frame) { return static_cast<const CudaQueue&>(*frame.queue); }
+inline CudaQueue& queue_of(const Frame& frame) { return static_cast<CudaQueue&>(*frame.queue); }
 
 }  // namespace camshaft::cuda

@@ -90,6 +90,7 @@ element = {};
   }
 
   Call finish(KernelSource& source, const Dim& threads, const std::string& work) const {
+    source.read(output_);  // It must follow the kernels that put the data there.
     const std::string body = format(R"(take_turn();
 const i64 thread = i64(blockIdx.x) * {} + threadIdx.x, lines = {}, length = {};
 if (thread >= {}) return;

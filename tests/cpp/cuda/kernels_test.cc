@@ -60,6 +60,17 @@ Value inverted_residual(Value x, int64_t hidden, int64_t side, int64_t stride, i
   return stride == 1 ? x + z : z;
 }
 
+Values two_inception_blocks(const Values& inputs) {
+  Value x = relu(inputs[0]);
+  for (int block = 0; block < 2; ++block) {
+    const Value pooled = pool(Fn::kMax, x, {3, 3}, {.before = {1, 1}, .after = {1, 1}});
+    x = relu(concat({convolve(x, 16, 1), convolve(relu(convolve(x, 24, 1)), 32, 3),
+                     convolve(relu(convolve(x, 8, 1)), 8, 5), convolve(pooled, 40, 1)},
+                    3));
+  }
+  return {convolve(convolve(x, 24, 1), 48, 3, 2) + convolve(x, 48, 1, 2)};
+}
+
 Values recur(Value x, const RecurrentOptions& options, int64_t directions, int64_t units) {
   const int64_t rows = gate_count(options.cell) * units;
   const RecurrentResults results =
@@ -163,6 +174,8 @@ std::vector<Case> product_cases() {
        [](const Values& x) { return Values{convolve(convolve(relu(x[0]), 120, 3, 1, 30), 90, 3, 2, 3)}; },
        batches,
        Precision::kFp16},
+      {"Branches", {f32("n", 14, 13, 40)}, two_inception_blocks, batches, Precision::kFp16},
+      {"BranchesInFloat32", {f32("n", 14, 13, 40)}, two_inception_blocks, batches},
       {"DepthwiseInStrips",
        {f32(1, 110, 111, 96)},
        [](const Values& x) { return Values{convolve(x[0], 96, 3, 1, 96)}; }},

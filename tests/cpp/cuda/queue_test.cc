@@ -8,6 +8,7 @@
 #include "ops/movement.h"
 #include "ops/normalization.h"
 #include "ops/window.h"
+#include "runtime/program.h"
 
 namespace camshaft::test {
 namespace {
@@ -49,6 +50,21 @@ TEST_F(CudaBackend, BuildsAnEngineThatAlsoRunsOnTheCpu) {
   const std::vector<std::byte> file = compile(layers()(), gpu_options(Precision::kFp32, "sm_90")).serialize();
   const std::vector<Tensor> inputs = {random_tensor({5, 300}, 1)};
   EXPECT_TRUE(is_close(run(Engine::deserialize(file), inputs)[0], run_reference(layers(), inputs)[0]));
+}
+
+TEST_F(CudaBackend, CountsTheStreamsThatBranchesCanUse) {
+  const auto streams = [](int branches) {
+    const Model model = trace({f32(6, 8)}, [=](const Values& x) {
+      Values results;
+      for (int i = 1; i <= branches; ++i)
+        results.push_back(ops::cumulative(Fn::kAdd, ops::cumulative(Fn::kMul, x[0] + i, 1), 1));
+      return results;
+    });
+    return compile(model(), gpu_options(Precision::kFp32, "sm_90")).program().auxiliary_streams;
+  };
+  EXPECT_EQ(streams(1), 0);
+  EXPECT_EQ(streams(2), 1);
+  EXPECT_EQ(streams(9), 3);
 }
 
 TEST_F(CudaBackend, RecompilesWhatIsDamagedInTheDiskCache) {
