@@ -54,8 +54,6 @@ TESTS = collect()
 
 @pytest.mark.parametrize("test", [test for test in TESTS if not is_known_failure(test)], ids=lambda test: test.name)
 def test_passes(test, device):
-    if device == "cuda" and re.fullmatch("test_attention_4d_(fp16|causal_fp16|causal_fp16_expanded)", test.name):
-        pytest.xfail("the manual says why")
     check(test, device)
 
 

@@ -160,8 +160,8 @@ void CudaQueue::copy(void* target, Device target_device, const void* source, Dev
 void CudaQueue::launch(const Launch& launch) {
   const DeviceScope scope(device_);
   // A graph would run its branches on streams of the driver's choice.
-  const bool wants_graph =
-      replays_graphs_ && launch.kernels.size() > kFewKernels && !launcher_.has_given_streams() && !is_capturing(stream_);
+  const bool wants_graph = replays_graphs_ && launch.kernels.size() > kFewKernels && !launcher_.has_given_streams() &&
+                           !is_capturing(stream_);
   if (const cudaGraphExec_t graph = wants_graph ? find_graph(launch) : nullptr) {
     check(cudaGraphLaunch(graph, stream_), "launch a CUDA graph");
   } else {

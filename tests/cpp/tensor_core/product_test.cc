@@ -113,6 +113,67 @@ TEST_F(TensorCores, NormsBesideResidualsFoldIntoProducts) {
   EXPECT_EQ(check(model, {{{1, 2, 64}}, {{3, 197, 64}}, {{90, 100, 64}}}), 4);
 }
 
+/// Each row is scaled and shifted by its own pair of these.
+Value with_extreme_rows(Value x, Value choices) {
+  const auto pick = [&](std::initializer_list<float> values) {
+    const Value index = cast(abs(choices) * (static_cast<double>(values.size()) - 0.01), DType::kI64);
+    return gather(constant(x.module(), Tensor::of<float>(values)), index, 0);
+  };
+  return x * pick({1, 1e6, 1, 1e-4, 1e12, 1e4, 0, 1}) + pick({0, 0, 3000, 0, -1e14, 6e4, 0, 5});
+}
+
+TEST_F(TensorCores, FoldedNormsTakeRowsOfAnyMagnitudeAndMean) {
+  struct Case {
+    Precision precision;
+    int rows;
+    int width;
+  };
+  const Case cases[] = {{Precision::kFp16, 70, 1280},
+                        {Precision::kFp16, 20'000, 96},
+                        {Precision::kBf16, 70, 96},
+                        {Precision::kTf32, 70, 96}};
+  for (const Case& c : cases) {
+    const Model model = trace({f32(c.rows, 64), f32(c.rows, 1)}, [&](const Values& x) {
+      const Value first = normalized(with_extreme_rows(linear(x[0], c.width, 1), x[1]), 10);
+      const Value stream = with_extreme_rows(linear(relu(linear(first, 72, 2)), c.width, 3) + first, x[1]);
+      const Value second = normalized(stream, 20);
+      return Values{linear(second, c.width, 4) + second, stream};
+    });
+    precision = c.precision;
+    // One kernel picks the scales and shifts, and the rest are products.
+    EXPECT_EQ(check(model, {{{c.rows, 64}, {c.rows, 1}}}), 5);
+  }
+}
+
+TEST_F(TensorCores, FoldedNormsTakeOneHugeColumn) {
+  const Model model = trace({f32("batch", "rows", 64)}, [](const Values& x) {
+    const Value columns = iota(x[0].module(), 128, DType::kF32);
+    const Value stream =
+        linear(x[0], 128, 1) * 3e4 + cast(equal(columns, scalar_like(columns, 70.0)), DType::kF32) * 5e5;
+    return Values{linear(normalized(stream, 10), 48, 2)};
+  });
+  EXPECT_EQ(check(model, with_rows({9, 9000}, 64)), 2);
+}
+
+TEST_F(TensorCores, NormsWithTinyScalesKeepTheirAccuracy) {
+  const Model model = trace({f32("batch", "rows", 64)}, [](const Values& x) {
+    const Value stream = linear(x[0], 128, 1);
+    const Value small = layer_norm(stream, {-1}, (random_weights(stream, {128}, 2, 0.5) + 1.0) * 5e-4, {}, 1e-5);
+    return Values{matmul(small, random_weights(small, {128, 48}, 3, 2e-3))};
+  });
+  check(model, with_rows({70}, 64));
+}
+
+TEST_F(TensorCores, InfinitiesStayInTheirGroup) {
+  const Model model = trace({f32("batch", 7, 9, 48)}, [](const Values& x) {
+    const Value zero = scalar_like(x[0], 0.0);
+    const Value spoilt = where(less(abs(x[0]), scalar_like(x[0], 0.004)), x[0] / zero, x[0]);
+    const Window window = {.before = {1, 1}, .after = {1, 1}};
+    return Values{conv(spoilt, random_weights(spoilt, {72, 3, 3, 4}, 1, 0.2), {}, window, 12)};
+  });
+  check(model, {{{1, 7, 9, 48}}, {{3, 7, 9, 48}}});
+}
+
 TEST_F(TensorCores, NormsFoldBesideDepthwiseConvolutions) {
   const Model model = trace({f32("batch", 6, 6, 32)}, [](const Values& x) {
     const Value wide = linear(normalized(linear(x[0], 64, 1), 10), 128, 2);

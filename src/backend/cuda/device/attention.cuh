@@ -67,6 +67,7 @@ class TiledAttention {
   /// In bytes. The extra chunk moves each row to other banks.
   static constexpr int pitch(int depth) { return padded(depth) * sizeof(T) + 16; }
 
+  static constexpr bool kRoundsWeights = !kIsSame<T, float>;
   static constexpr int kThreads = Config::kQueryWarps * Config::kKeyWarps * 32;
   static constexpr int kQueries = Config::kQueryWarps * 16;
   static constexpr int kWarpKeys = Config::kWarpKeys;
@@ -213,7 +214,10 @@ class TiledAttention {
     }
   }
 
+  /// The totals are those of the weights as rounded, so that their errors cancel. Each of four lanes gets a quarter.
   INLINE void add_values(int stage, const float* scores) {
+    const u32 quarters = pack_pair<T>(0.25f, 0.25f);
+    float totals[4] = {};
     const u32 values = values_at(stage) + (key_warp() * kWarpKeys + lane() % 16) * kValuePitch + lane() / 16 * 16;
     UNROLL for (int key = 0; key < kWarpKeys; key += 16) {
       const auto pair = [&](int i) { return pack_pair<T>(scores[key / 2 + i], scores[key / 2 + i + 1]); };
@@ -223,7 +227,9 @@ class TiledAttention {
         warp_multiply<T>(sums_ + column / 2, a, b.x, b.y);
         warp_multiply<T>(sums_ + column / 2 + 4, a, b.z, b.w);
       }
+      warp_multiply<T>(totals, a, quarters, quarters);
     }
+    UNROLL for (int half = 0; half < 2; ++half) totals_[half] += totals[half * 2];
   }
 
   /// Turns the scores of one of this lane's two queries into weights, and rescales what that query has so far.
@@ -238,7 +244,7 @@ class TiledAttention {
     UNROLL for (int i = 0; i < kWarpKeys / 4; ++i) {
       float& score = scores[i / 2 * 4 + half * 2 + i % 2];
       score = softmax_weight(score, peak);
-      totals_[half] += score;
+      if (!kRoundsWeights) totals_[half] += score;
     }
   }
 

@@ -77,9 +77,9 @@ class Gemm {
     await_copies<0>();
   }
 
-  /// The epilogue's results 1 and 2 are the row's mean and inverse deviation, from `known`. `measure` gets its `out`.
-  template <class Epilogue, class Arguments, int kGroups, class Measure>
-  INLINE void consume(const Arguments& arguments, u32 columns, u32 first_tile, KnownMoments<kGroups> known,
+  /// The epilogue's results 1 to 3 are the Statistics of tensor_core/norm_folding.cc. `measure` gets its `out`.
+  template <class Epilogue, class Arguments, int kGroups, bool kIsOperand, class Measure>
+  INLINE void consume(const Arguments& arguments, u32 columns, u32 first_tile, KnownMoments<kGroups, kIsOperand> known,
                       Measure measure) {
     const u32 tile = column_tile() - first_tile;
     Epilogue epilogues[kOwnedRuns];
@@ -92,9 +92,14 @@ class Gemm {
     UNROLL for (int i = 0; i < loaded_before(0); ++i) epilogues[i].load(arguments, row(i), column(i));
     RowMoments<kGroups> parts[kOwnedRows];
     UNROLL for (int i = 0; i < kOwnedRows; ++i) parts[i].load(known.data, row(i));
-    Vector<float, 2> moments[kOwnedRows];
+    RowNorm norms[kOwnedRows];
+    bool is_rescaled[kOwnedRows];
     const auto standardize = [&] {
-      UNROLL for (int i = 0; i < kOwnedRows; ++i) moments[i] = parts[i].standardize(known.epsilon);
+      UNROLL for (int i = 0; i < kOwnedRows; ++i) {
+        norms[i] = parts[i].norm(known.epsilon);
+        is_rescaled[i] = __builtin_expect(kGroups > 0 && !norms[i].is_known(), false);
+        if (!kIsOperand && is_rescaled[i]) norms[i] = known.norm(row(i));
+      }
     };
     // Waiting for those loads would delay the main loop, but only a small tile has registers to keep them in.
     constexpr bool kKeepsParts = loaded_before(0) == kOwnedRuns && !Config::kIsPersistent && kGroups <= 32;
@@ -106,17 +111,45 @@ class Gemm {
     if constexpr (kKeepsParts) standardize();
     if constexpr (kSplit > 1) received().wait(0);
 
+    const auto is_inside = [&](int i) {
+      return owned_part(i) < kParts && row_of(i) < rows_ && column_of(i, tile) < columns;
+    };
+    const auto finish = [&](Epilogue& epilogue, int i, const Vector<Sum, 8>& run, Standardizer line, float scale) {
+      Sum results[4 * 8];
+      UNROLL for (int j = 0; j < 8; ++j) {
+        results[j] = run[j], results[8 + j] = line.slope, results[16 + j] = line.intercept, results[24 + j] = scale;
+      }
+      epilogue.finish(arguments, row(i), column(i), results);
+      measure(row(i), column(i), epilogue.out);
+    };
     UNROLL for (int i = 0; i < kOwnedRuns; ++i) {
-      if (owned_part(i) < kParts && row_of(i) < rows_ && column_of(i, tile) < columns) {
-        const Vector<Sum, 8> run = kSplit > 1 ? add_received(i) : run_of(sums, i);
-        Sum results[3 * 8];
-        UNROLL for (int j = 0; j < 3 * 8; ++j) results[j] = j < 8 ? run[j] : Sum(moments[i % kOwnedRows][j / 8 - 1]);
-        epilogues[i].finish(arguments, row(i), column(i), results);
-        measure(row(i), column(i), epilogues[i].out);
+      const RowNorm norm = norms[i % kOwnedRows];
+      if (is_inside(i) && !(kIsOperand && is_rescaled[i % kOwnedRows])) {
+        const Standardizer line =
+            is_rescaled[i % kOwnedRows] ? known.standardizer(row(i), column(i), norm) : norm.standardizer();
+        finish(epilogues[i], i, kSplit > 1 ? add_received(i) : run_of(sums, i), line, norm.inverse_deviation);
       }
       UNROLL for (int next = loaded_before(i); next < loaded_before(i + 1); ++next) {
         epilogues[next].load_constants(arguments, row(next), column(next));
         epilogues[next].load(arguments, row(next), column(next));
+      }
+    }
+
+    // The sums of an operand's rescaled rows are of no use. Multiplying them again here costs the others no registers.
+    if constexpr (kIsOperand) {
+      u32 left_out = 0;
+      UNROLL for (int i = 0; i < kOwnedRows; ++i) left_out |= u32(is_rescaled[i]) << i;
+      if (__builtin_expect(!__any_sync(~0u, left_out), true)) return;
+      _Pragma("unroll 1") for (int i = 0; i < kOwnedRuns; ++i) {
+        const RowNorm norm = known.norm(row(i));
+        const Vector<float, 8> run = known.template multiply<T>(row(i), column(i), norm);
+        if (is_inside(i) && (left_out >> i % kOwnedRows & 1) != 0) {
+          Epilogue epilogue;
+          epilogue.load_constants(arguments, row(i), column(i));
+          epilogue.load(arguments, row(i), column(i));
+          finish(epilogue, i, run, known.standardizer(row(i), column(i), norm), 1);
+        }
+        __syncwarp();
       }
     }
   }

@@ -78,23 +78,31 @@ KernelPtr stage_left_operand(Compilation& compilation, Product& product) {
       compilation, copy_loop(source, target, element_size(product.operand) == 1 ? product.operand : DType::kF32)));
 }
 
-std::string known_moments(KernelSource& source, const RowMoments& moments) {
-  if (moments.known == nullptr) return "KnownMoments<0>{}";
-  return format("KnownMoments<{}>{{{}, {}}}", moments.known->shape[1].value(), source.read(*moments.known),
-                literal(DType::kF32, moments.epsilon, 0));
+std::string known_moments(KernelSource& source, const RowMoments& moments, const Product& product,
+                          const PackedWeights& weights) {
+  if (moments.known == nullptr) return "KnownMoments<0, false>{}";
+  std::string fields = source.read(*moments.known) + ", " + literal(DType::kF32, moments.epsilon, 0);
+  if (moments.is_operand) {
+    fields += ", " + source.read(product.matrix);
+    fields += format(", {}, {}", source.weights(weights.address, product.operand), weights.padded_columns);
+  }
+  return format("KnownMoments<{}, {}>{{{}}}", moments.known->shape[1].value(), moments.is_operand, fields);
 }
 
 std::string measuring_function(KernelSource& source, const RowMoments& moments) {
   std::string body;
   if (const View* view = moments.wanted) {
-    body = format("float* start = {};\n", source.write(*view));
-    for (size_t axis = view->shape.size() - 2; axis-- > 0;) {
+    const size_t row_axes = view->shape.size() - 2;
+    const int64_t groups = view->shape[row_axes].value();
+    body = "u64 place = 0;\n";
+    for (size_t axis = row_axes; axis-- > 0;) {
       const std::string size = axis > 0 ? source.size(view->shape[axis]) : "";
-      body += format("start += i64(row{}) * {};\n", axis > 0 ? format(" % u32({})", size) : "",
-                     source.size(view->strides[axis]));
+      body += format("place += u64(row{}) * {};\n", axis > 0 ? format(" % u32({})", size) : "",
+                     source.size(exact_div(view->strides[axis], groups * 2).value()));
       if (axis > 0) body += format("row /= u32({});\n", size);
     }
-    body += "store_moments(start, column, run);\n";
+    const std::string matrix = source.write(moments.measured);
+    body += format("store_measured<{}>({}, {}, place, column, run);\n", groups, matrix, source.write(*view));
   }
   return format("[&](u32 row, u32 column, const float* run) {{\n{}}}", body);
 }
@@ -234,8 +242,9 @@ return;
       const Product& product = siblings_[i];
       const RowMoments moments = RowMoments::of(compilation_.step(product.id));
       const std::string epilogue = define_loop_function(
-          source, product.epilogue, {.width = kRun, .returned = moments.measured, .rows_fit_32_bits = true});
-      const std::string known = known_moments(source, moments);
+          source, product.epilogue,
+          {.width = kRun, .returned = moments.measured, .unstored = {moments.measured}, .rows_fit_32_bits = true});
+      const std::string known = known_moments(source, moments, product, weights_[i]);
       return format("gemm.consume<{}>(a, {}, {}, {}, {});", epilogue, product.columns(), first_tile, known,
                     measuring_function(source, moments));
     });

@@ -20,6 +20,7 @@ using Code = std::vector<Instruction>;
 
 /// Longer rows have too many sums for an epilogue to add up.
 constexpr int64_t kMostColumns = 2048;
+constexpr double kMostScale = 128;
 
 int append(Code& code, Instruction op) {
   code.push_back(std::move(op));
@@ -155,7 +156,8 @@ int result_position(const Loop& epilogue) {
   return static_cast<int>(std::ranges::find(epilogue.code, Kind::kResult, &Instruction::kind) - epilogue.code.begin());
 }
 
-enum Statistic { kMean = 1, kInverseDeviation = 2 };
+/// The first two standardize a measured value, and the last the product of measured rows.
+enum Statistic { kSlope = 1, kIntercept, kResultScale };
 
 int append_statistic(Code& code, const Loop& epilogue, const LayerNorm& norm, Statistic which) {
   const Access& access = epilogue.code[result_position(epilogue)].access;
@@ -163,10 +165,10 @@ int append_statistic(Code& code, const Loop& epilogue, const LayerNorm& norm, St
 }
 
 /// The norm's result, in an epilogue that has its rows and columns.
-int append_norm(Code& code, const Loop& epilogue, const LayerNorm& norm) {
-  int value = append(code, {.kind = Kind::kLoad, .access = {norm.input.buffer, row_major_strides(epilogue.sizes)}});
-  value = append(code, Fn::kSub, value, append_statistic(code, epilogue, norm, kMean));
-  value = append(code, Fn::kMul, value, append_statistic(code, epilogue, norm, kInverseDeviation));
+int append_norm(Code& code, const Loop& epilogue, const LayerNorm& norm, BufferId measured) {
+  int value = append(code, {.kind = Kind::kLoad, .access = {measured, row_major_strides(epilogue.sizes)}});
+  value = append(code, Fn::kMul, value, append_statistic(code, epilogue, norm, kSlope));
+  value = append(code, Fn::kAdd, value, append_statistic(code, epilogue, norm, kIntercept));
   for (const auto& [fn, parameter] : {std::pair(Fn::kMul, norm.scale), std::pair(Fn::kAdd, norm.shift)}) {
     if (!parameter) continue;
     const Access access = along_columns(epilogue, parameter->buffer, parameter->strides.back(), parameter->offset);
@@ -196,23 +198,24 @@ class Folder {
   bool is_possible() const {
     const std::span<const StepId> writers = compilation_.writers(norm_.input.buffer);
     const auto multiplies = [&](StepId id) { return is_operand_of(id); };
-    return writers.size() == 1 && copying_epilogue(writers[0]) && compilation_.writers(output_).size() == 1 &&
-           compilation_.buffer(output_).kind == Buffer::Kind::kTemporary &&
+    return writers.size() == 1 && has_moderate_scale() && copying_epilogue(writers[0]) &&
+           compilation_.writers(output_).size() == 1 && compilation_.buffer(output_).kind == Buffer::Kind::kTemporary &&
            std::ranges::any_of(compilation_.readers(output_), multiplies) &&
            std::ranges::all_of(compilation_.readers(output_), [&](StepId id) { return can_rewrite(id); });
   }
 
   void fold(const Step& norm_step) {
-    const BufferId unnormalized = measure(compilation_.writers(norm_.input.buffer)[0]);
+    const BufferId measured = measure(compilation_.writers(norm_.input.buffer)[0]);
     for (const StepId id : compilation_.readers(output_)) {
       Step& step = schedule_.steps[id];
-      for (std::vector<int> loads; !(loads = accesses_to(step.loop, Kind::kLoad, output_)).empty();
-           normalize(step.loop)) {
-        replace_value(step.loop, loads[0], [&](Code& code) { return append_norm(code, step.loop, norm_); });
+      const std::vector<int> loads = accesses_to(step.loop, Kind::kLoad, output_);
+      for (auto load = loads.rbegin(); load != loads.rend(); ++load) {
+        replace_value(step.loop, *load, [&](Code& code) { return append_norm(code, step.loop, norm_, measured); });
       }
+      if (!loads.empty()) normalize(step.loop);
       if (is_operand_of(id)) {
         fold_into_weights(step, *Product::of(compilation_, id));
-        step.inputs[0].buffer = unnormalized;
+        step.inputs[0].buffer = measured;
         step.origins.insert(step.origins.end(), norm_step.origins.begin(), norm_step.origins.end());
       }
       step.inputs.push_back(moments_);
@@ -223,6 +226,13 @@ class Folder {
   bool is_operand_of(StepId id) const {
     const Step& step = compilation_.step(id);
     return step.kind == Step::Kind::kMatMul && step.inputs[0].buffer == output_;
+  }
+
+  /// Another would take the weights out of the range of float16.
+  bool has_moderate_scale() const {
+    double largest = 0;
+    for (const double scale : values_of(norm_.scale, norm_.columns(), 1)) largest = std::max(largest, std::abs(scale));
+    return largest >= 1 / kMostScale && largest <= kMostScale;
   }
 
   /// A matmul whose results are numbered like the norm's rows.
@@ -284,7 +294,7 @@ class Folder {
     Buffer& input = schedule_.buffers[norm_.input.buffer];
     const DType operand = compilation_.buffer(output_).dtype;
     const bool can_serve = input.kind == Buffer::Kind::kTemporary && norm_.keeps_order() &&
-                           (input.dtype == operand || compilation_.readers(norm_.input.buffer).size() == 1);
+                           compilation_.readers(norm_.input.buffer).size() == 1;
     Step& producer = schedule_.steps[id];
     if (can_serve) {
       input.dtype = operand;
@@ -352,7 +362,7 @@ class Folder {
     const BufferId bias = add_constant(from_doubles(DType::kF32, {product.columns()}, offsets));
     const int result = result_position(epilogue);
     replace_value(epilogue, result, [&](Code& code) {
-      const int scaled = append(code, Fn::kMul, result, append_statistic(code, epilogue, norm_, kInverseDeviation));
+      const int scaled = append(code, Fn::kMul, result, append_statistic(code, epilogue, norm_, kResultScale));
       return append(code, Fn::kAdd, scaled,
                     append(code, {.kind = Kind::kLoad, .access = along_columns(epilogue, bias)}));
     });
@@ -371,13 +381,13 @@ class Folder {
 RowMoments RowMoments::of(const Step& step) {
   if (step.kind != Step::Kind::kMatMul) return {};
   const bool is_measured = step.outputs.size() == 2;
-  const auto is_statistic = [](const Instruction& op) {
-    return op.kind == Kind::kResult && op.integer == kInverseDeviation;
-  };
+  const auto is_statistic = [](const Instruction& op) { return op.kind == Kind::kResult && op.integer >= kSlope; };
+  const auto scales_result = [&](const Instruction& op) { return is_statistic(op) && op.integer == kResultScale; };
   const auto statistic = std::ranges::find_if(step.loop.code, is_statistic);
   const bool is_known = statistic != step.loop.code.end();
   return {.known = is_known ? &step.inputs.back() : nullptr,
           .epsilon = is_known ? statistic->real : 0,
+          .is_operand = std::ranges::any_of(step.loop.code, scales_result),
           .wanted = is_measured ? step.outputs.data() : nullptr,
           .measured = is_measured ? step.outputs[1].buffer : -1};
 }

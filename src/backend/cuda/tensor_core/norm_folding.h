@@ -2,7 +2,8 @@
 //
 // The product before a norm also sums each row and its squares. One after it multiplies the rows as they were, by
 // weights that hold the norm's scale and have a mean of zero, and its epilogue divides by the deviation. An epilogue
-// that reads the norm's result, as a residual, works it out from those sums.
+// that reads the norm's result, as a residual, works it out from those sums. Rows that rounding would harm take a
+// slower way: see device/row_moments.cuh.
 #pragma once
 
 #include "backend/cuda/compilation.h"
@@ -14,10 +15,12 @@ struct RowMoments {
   static RowMoments of(const Step& step);
   bool is_present() const { return known != nullptr || wanted != nullptr; }
 
-  /// The epilogue's results 1 and 2 are a row's mean and inverse deviation, from these.
+  /// The epilogue's further results come from these.
   const View* known = nullptr;
   double epsilon = 0;
-  /// Those of what the epilogue stores to `measured` go here.
+  /// They are those of the product's left operand.
+  bool is_operand = false;
+  /// Those of what the epilogue would store to `measured` go here. The kernel makes that store itself.
   const View* wanted = nullptr;
   BufferId measured = -1;
 };
