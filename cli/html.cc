@@ -31,7 +31,7 @@ circle:hover, rect:hover { fill: #e8833a; fill-opacity: 1 }
 
 std::string escape(std::string_view text) {
   std::string safe;
-  for (const char character : text) {
+  for (const char character : printable(text, /*keep_newlines=*/false)) {
     const bool is_markup = std::string_view("<>&\"'").find(character) != std::string_view::npos;
     safe += is_markup ? format("&#{};", static_cast<int>(character)) : std::string(1, character);
   }

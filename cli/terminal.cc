@@ -10,6 +10,14 @@
 namespace camshaft::cli {
 namespace {
 
+/// Three significant digits, in the largest of `units` (1,000 apart) that leaves at least 1.
+std::string with_unit(double amount, std::span<const char* const> units) {
+  for (; amount >= 999.5 && units.size() > 1; amount /= 1000) units = units.subspan(1);
+  return format("{:.{}f} {}", amount, amount >= 99.95 ? 0 : amount >= 9.995 ? 1 : 2, units.front());
+}
+
+}  // namespace
+
 std::string printable(std::string_view text, bool keep_newlines) {
   const bool is_utf8 = decode_utf8(text).has_value();
   std::string shown;
@@ -20,14 +28,6 @@ std::string printable(std::string_view text, bool keep_newlines) {
   }
   return shown;
 }
-
-/// Three significant digits, in the largest of `units` (1,000 apart) that leaves at least 1.
-std::string with_unit(double amount, std::span<const char* const> units) {
-  for (; amount >= 999.5 && units.size() > 1; amount /= 1000) units = units.subspan(1);
-  return format("{:.{}f} {}", amount, amount >= 99.95 ? 0 : amount >= 9.995 ? 1 : 2, units.front());
-}
-
-}  // namespace
 
 void write_line(std::string_view text) { print_verbatim(printable(text, /*keep_newlines=*/false)); }
 

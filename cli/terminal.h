@@ -12,6 +12,9 @@ namespace camshaft::cli {
 /// Keeps a step that fuses many functions from widening a whole table.
 inline constexpr size_t kLongestStepName = 48;
 
+/// Spells control characters, and bytes that are not UTF-8, as `\x1b`.
+std::string printable(std::string_view text, bool keep_newlines);
+
 void write_line(std::string_view text);
 
 template <class... Args>

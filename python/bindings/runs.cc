@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/format.h"
+#include "runtime/find_tensor.h"
 
 namespace camshaft::python {
 namespace {
@@ -14,8 +15,7 @@ using namespace nb::literals;
 Datum read_input(const Session& session, const std::string& name, nb::handle value) {
   try {
     if (is_numpy_array(value)) return to_tensor(value);
-    const auto declared = std::ranges::find(session.inputs(), name, &TensorInfo::name);
-    return to_datum(value, declared != session.inputs().end() ? &*declared : nullptr);
+    return to_datum(value, find_tensor(session.inputs(), name));
   } catch (const Error& error) {
     fail(error.code(), "input '{}': {}", name, error.what());
   }

@@ -10,6 +10,8 @@ namespace camshaft {
 inline std::filesystem::path scratch_file(const std::filesystem::path& name, std::string_view contents) {
   std::filesystem::path path = "scratch" / name;
   std::filesystem::create_directories(path.parent_path());
+  // Overwriting a file would make some file systems wait for the disk.
+  std::filesystem::remove(path);
   std::ofstream(path, std::ios::binary) << contents;
   return path;
 }

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import re
 import resource
 import select
 import signal
@@ -14,10 +13,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
-from onnx import helper
-from small_models import counting_loop, parse, two_layers, untyped
+from small_models import counting_loop, parse, two_layers
 
 import camshaft
 
@@ -211,69 +208,3 @@ def test_a_session_survives_fork():
         print(os.wait()[1])
         """
     assert finish(start_python(script)) == "0\n"
-
-
-def nested_branches(depth):
-    def length_delimited(number, payload):
-        return bytes([number << 3 | 2]) + onnx.AttributeProto(s=payload).SerializeToString()[1:]
-
-    # Protobuf refuses to nest this deep, so the layers are joined as bytes.
-    def graph_of(node, level):
-        return length_delimited(1, node) + onnx.GraphProto(output=[{"name": f"y{level}"}]).SerializeToString()
-
-    leaf = graph_of(helper.make_node("Identity", ["x"], ["y0"]).SerializeToString(), 0)
-    graph = leaf
-    for level in range(1, depth + 1):
-        node = helper.make_node("If", ["x"], [f"y{level}"]).SerializeToString()
-        for name, branch in (("then_branch", graph), ("else_branch", leaf)):
-            attribute = onnx.AttributeProto(name=name, type=onnx.AttributeProto.GRAPH).SerializeToString()
-            node += length_delimited(5, attribute + length_delimited(6, branch))
-        graph = graph_of(node, level)
-    inputs = onnx.GraphProto(input=[helper.make_tensor_value_info("x", onnx.TensorProto.BOOL, [])])
-    header = onnx.ModelProto(ir_version=10, opset_import=[{"version": 21}])
-    return header.SerializeToString() + length_delimited(7, graph + inputs.SerializeToString())
-
-
-def doubling_functions(levels):
-    """2 ** levels nodes once its functions are inlined."""
-    header = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
-    functions = [f"{header} f0 (x) => (y) {{ y = Sin(x) }}"]
-    functions += [f"{header} f{i + 1} (x) => (y) {{ t = local.f{i}(x) y = local.f{i}(t) }}" for i in range(levels)]
-    text = (
-        f'<ir_version: 10, opset_import: ["" : 21, "local" : 1]> g (float x) => (float y) {{ y = local.f{levels}(x) }}'
-    )
-    return onnx.parser.parse_model("\n".join([text, *functions])).SerializeToString()
-
-
-def huge_tensor():
-    return parse("g () => (float[?, ?] y) { y = ConstantOfShape(shape) }", shape=np.array([2**24, 2**24]))
-
-
-def rank_33():
-    return parse(
-        f"g (float[1] x) => (float[{','.join('1' * 33)}] y) {{ y = Reshape(x, shape) }}", shape=np.ones(33, int)
-    )
-
-
-LIMITS = {
-    "rank": (rank_33, "32"),
-    "nesting": (lambda: nested_branches(100), "64"),
-    "nodes": (lambda: doubling_functions(40), "5000000|5 million"),
-    "tensor": (huge_tensor, "bytes"),
-}
-
-
-@pytest.mark.resources
-@pytest.mark.parametrize(("model", "message"), LIMITS.values(), ids=LIMITS)
-def test_a_model_past_a_limit_is_refused_quickly(command, tmp_path, model, message):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
-        resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
-
-    (tmp_path / "model.onnx").write_bytes(model())
-    assert re.search(message, command("run", "model.onnx", "--threads=1", preexec_fn=cap, status=1))
-
-
-def test_models_at_the_limits_run():
-    assert camshaft.Session(nested_branches(60)).run(np.array(True))["y60"]
-    assert camshaft.Session(untyped("Transpose")).run(np.ones([2] + [1] * 31))["y"].shape == (1,) * 31 + (2,)

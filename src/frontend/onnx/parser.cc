@@ -3,17 +3,17 @@
 
 #include "base/format.h"
 #include "base/wire.h"
+#include "frontend/node_limit.h"
 #include "frontend/onnx/tensor_reader.h"
 
 namespace camshaft::onnx {
 namespace {
 
-constexpr int kMaxNesting = 64;
 // Before this version every initializer had to be listed as an input too.
 constexpr int64_t kFirstIrVersionWithDefaults = 4;
 
 void require_shallow(int depth) {
-  if (depth > kMaxNesting) reject("graphs or types nest more than {} deep", kMaxNesting);
+  if (depth > Module::kMaxNesting) reject("graphs or types nest more than {} deep", Module::kMaxNesting);
 }
 
 std::string read_domain(WireReader& field) {
@@ -152,6 +152,7 @@ class Parser {
  private:
   Graph read_graph(Bytes message, int depth) {
     require_shallow(depth);
+    require_node_limit(message, 1);
     Graph graph;
     const auto add_weight = [&](NamedTensor weight) { graph.weights[weight.name] = std::move(weight.value); };
     for (WireReader field(message); field.next();) {
@@ -225,6 +226,7 @@ class Parser {
   }
 
   Function read_function(Bytes message) {
+    require_node_limit(message, 7);
     Function function;
     for (WireReader field(message); field.next();) {
       // clang-format off

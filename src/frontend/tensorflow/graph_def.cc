@@ -4,6 +4,7 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "base/format.h"
+#include "frontend/node_limit.h"
 
 namespace camshaft::tf {
 namespace {
@@ -80,6 +81,7 @@ std::shared_ptr<const FunctionDef> FunctionDef::parse(Bytes message, std::shared
   const auto function = std::make_shared<FunctionDef>();
   function->signature = Signature::parse(bytes_field(message, 1));
   require_text(function->signature.name, "the name of a function");
+  require_node_limit(message, 3);
   for (const Bytes node : repeated_field(message, 3)) function->nodes.add(parse_node(node, blob));
   std::map<std::string, std::string> results;
   for (const Bytes entry : repeated_field(message, 4)) results[text_field(entry, 1)] = text_field(entry, 2);
@@ -97,6 +99,7 @@ std::shared_ptr<GraphDef> GraphDef::parse(Bytes message, const std::shared_ptr<c
   graph->producer = static_cast<int>(integer_field(versions, 1));
   graph->min_consumer = static_cast<int>(integer_field(versions, 2));
   graph->blobs = {blob};
+  require_node_limit(message, 1);
   for (const Bytes entry : repeated_field(message, 1)) {
     NodeDef node = parse_node(entry, blob);
     if (graph->producer <= kLastAmbiguousProducer && node.op == "Placeholder") forget_empty_shape(node);

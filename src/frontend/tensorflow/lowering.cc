@@ -170,8 +170,8 @@ void PlanLowering::bind(int step, Values values) {
 
 void PlanLowering::lower_step(int step) {
   if (++lowering_.lowered_steps_ > Module::kMaxNodes) {
-    fail(Code::kResourceExhausted, "the graph has more than {} nodes once its functions are inlined",
-         Module::kMaxNodes);
+    // Loops are lowered more than once, and a function may be handed on as an attribute.
+    fail(Code::kResourceExhausted, "the graph's loops and calls come to more than {} nodes", Module::kMaxNodes);
   }
   report_progress({"importing"});
   const NodeDef& node = *plan_.steps[step].node;

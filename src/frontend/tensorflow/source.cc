@@ -1,5 +1,6 @@
 #include "frontend/tensorflow/source.h"
 
+#include "frontend/tensorflow/inlined_size.h"
 #include "frontend/tensorflow/registry.h"
 #include "ir/host_operation.h"
 #include "ops/math.h"
@@ -156,6 +157,7 @@ std::unique_ptr<Module> GraphSource::lower(const LoweringRequest& given) const {
   const GraphDef& graph = *environment_.graph;
   const std::scoped_lock lock(graph.mutex);
   Cut part = cut(request);
+  require_few_inlined_nodes(graph, part.plan);
   find_control_flow(graph, part.plan);
   while (true) {
     auto module = std::make_unique<Module>();
