@@ -97,6 +97,8 @@ class LoadedEngine {
 
   /// Enough for any input within that profile, or within all.
   size_t scratch_bytes(std::optional<int> profile = std::nullopt) const;
+  /// How many streams beside the caller's its independent branches can use, within BuilderConfig::max_aux_streams.
+  int aux_stream_count() const;
   size_t weight_bytes() const;
   /// Those that a refit has yet to supply.
   size_t stripped_weight_bytes() const;
@@ -201,6 +203,16 @@ class ExecutionContext {
   void execute(std::span<void* const> addresses);
   /// Whether the next enqueue can be recorded in a CUDA graph.
   bool is_capturable() const;
+
+  /// The next run takes its auxiliary streams from these, and makes any that are lacking. They wait for its stream
+  /// where a branch starts, and that waits for them where it ends. They must be distinct, and none the default stream.
+  void set_aux_streams(std::span<const Stream> streams);
+  /// So many bytes of scratch memory ask to stay in the part of a GPU's L2 cache that the program has set aside.
+  void set_persistent_cache_limit(size_t bytes);
+  size_t persistent_cache_limit() const;
+  /// What the NVTX ranges around a GPU's kernels say. It starts as the engine's verbosity, and cannot exceed that.
+  void set_trace_verbosity(Verbosity verbosity);
+  Verbosity trace_verbosity() const;
 
   /// Signalled when a run has read its inputs for the last time. Null clears it.
   void set_input_consumed_event(Event event);

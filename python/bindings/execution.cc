@@ -160,6 +160,7 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("is_refittable", &LoadedEngine::is_refittable)
       .def_prop_ro("debug_tensors", &LoadedEngine::debug_tensors)
       .def_prop_ro("profile_count", &LoadedEngine::profile_count)
+      .def_prop_ro("aux_stream_count", &LoadedEngine::aux_stream_count)
       .def_prop_ro("weight_bytes", &LoadedEngine::weight_bytes)
       .def_prop_ro("stripped_weight_bytes", &LoadedEngine::stripped_weight_bytes)
       .def_prop_ro("streamable_weight_bytes", &LoadedEngine::streamable_weight_bytes)
@@ -258,12 +259,23 @@ void set_address(ExecutionContext& context, const std::string& name, Address add
   else context.set_output_address(name, pointer(address));
 }
 
+void set_aux_streams(ExecutionContext& context, const std::vector<Address>& addresses) {
+  std::vector<Stream> streams;
+  for (const Address address : addresses) streams.push_back(pointer(address));
+  context.set_aux_streams(streams);
+}
+
 void bind_context(nb::module_& module) {
   using Self = ExecutionContext;
   nb::class_<Self>(module, "Context")
       .def_prop_rw("profile", &Self::profile, &Self::select_profile)
       .def_prop_rw("debug_sync", &Self::debug_sync, &Self::set_debug_sync)
       .def_prop_rw("unfused_debug_state", &Self::unfused_debug_state, &Self::set_unfused_debug_state)
+      .def_prop_rw("persistent_cache_limit", &Self::persistent_cache_limit, &Self::set_persistent_cache_limit)
+      .def_prop_rw(
+          "trace_verbosity", [](const Self& self) { return static_cast<int>(self.trace_verbosity()); },
+          [](Self& self, uint8_t verbosity) { self.set_trace_verbosity(static_cast<Verbosity>(verbosity)); })
+      .def("set_aux_streams", set_aux_streams)
       .def("set_input_shape", &Self::set_input_shape)
       .def("missing_shapes", &Self::missing_shapes)
       .def("missing_shape_values", &Self::missing_shape_values)

@@ -14,6 +14,10 @@ class GpuQueue : public Queue {
   virtual void replay_graphs(bool replays) = 0;
   /// Independent kernels go to `count` further streams: those `given`, then the queue's own. At first there are none.
   virtual void use_auxiliary_streams(int count, std::span<const Stream> given) = 0;
+  /// Asks that this memory stay in the part of the L2 cache that is set aside for that, as far as the GPU can.
+  virtual void keep_in_cache(void* address, size_t bytes) = 0;
+  /// Each kernel is launched within an NVTX range of this name, unless that is null.
+  virtual void trace(std::function<const char*(const Kernel&)> name_of) = 0;
   /// Waits for the work on every stream.
   virtual void wait_for_device() const = 0;
   virtual size_t free_bytes() const = 0;

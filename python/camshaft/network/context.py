@@ -9,8 +9,8 @@ from camshaft._errors import Code, Error
 from camshaft.network.allocators import IGpuAllocator, allocator_functions
 from camshaft.network.caches import cache_handle
 from camshaft.network.diagnostics import Settable
-from camshaft.network.enums import CudaGraphStrategy, TensorIOMode, TensorLocation
-from camshaft.network.values import DataType, Dims, address_of, sizes, type_named
+from camshaft.network.enums import CudaGraphStrategy, ProfilingVerbosity, TensorIOMode, TensorLocation
+from camshaft.network.values import DataType, Dims, address_of, byte_count, sizes, type_named
 
 if TYPE_CHECKING:
     from camshaft.network.engine import ICudaEngine, IRuntimeConfig
@@ -81,6 +81,7 @@ class IExecutionContext(Settable):
         self._bound: dict[str, Any] = {}
         self._scratch: Any = None
         self._event: Any = None
+        self._aux_streams: list[Any] = []
         self._allocators: dict[str, IOutputAllocator | None] = {}
         self._temporary_allocator: IGpuAllocator | None = None
         self._profiler: IProfiler | None = None
@@ -220,10 +221,25 @@ class IExecutionContext(Settable):
         return self._event
 
     def set_aux_streams(self, aux_streams: Sequence[Any]) -> None:
-        """Those beyond the engine's `num_aux_streams` go unused."""
-        streams = [address_of(stream) for stream in aux_streams]
-        if 0 in streams or len(set(streams)) < len(streams):
-            raise Error(Code.InvalidArgument, f"auxiliary streams must be distinct and not the default, got {streams}")
+        """For the next run. Those beyond the engine's `num_aux_streams` go unused."""
+        self._handle.set_aux_streams([address_of(stream) for stream in aux_streams])
+        self._aux_streams = list(aux_streams)
+
+    @property
+    def persistent_cache_limit(self) -> int:
+        return self._handle.persistent_cache_limit
+
+    @persistent_cache_limit.setter
+    def persistent_cache_limit(self, size: int) -> None:
+        self._handle.persistent_cache_limit = byte_count(size, "persistent_cache_limit")
+
+    @property
+    def nvtx_verbosity(self) -> ProfilingVerbosity:
+        return ProfilingVerbosity(self._handle.trace_verbosity)
+
+    @nvtx_verbosity.setter
+    def nvtx_verbosity(self, verbosity: ProfilingVerbosity) -> None:
+        self._handle.trace_verbosity = int(ProfilingVerbosity(verbosity))
 
     def set_communicator(self, communicator: _native.Communicator | ICommunicator | None) -> bool:
         self._handle.set_communicator(communicator)

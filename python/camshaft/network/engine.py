@@ -12,7 +12,7 @@ from camshaft.network.caches import IRuntimeCache
 from camshaft.network.context import IExecutionContext
 from camshaft.network.diagnostics import ILogger, Logger, Settable, log_function
 from camshaft.network.streams import IHostMemory, read_all
-from camshaft.network.values import DataType, Dims, FlagSet, as_bytes, type_named
+from camshaft.network.values import DataType, Dims, FlagSet, as_bytes, byte_count, type_named
 
 _Strategy = enums.ExecutionContextAllocationStrategy
 
@@ -65,7 +65,6 @@ class ICudaEngine(Settable):
     """An engine on its `device`, which may be the CPU. Any number of threads may use it."""
 
     device: str
-    num_aux_streams = 0
     # Kernels read streamed weights where they lie.
     weight_streaming_scratch_memory_size = 0
 
@@ -97,6 +96,10 @@ class ICudaEngine(Settable):
         return self._handle.profile_count
 
     @property
+    def num_aux_streams(self) -> int:
+        return self._handle.aux_stream_count
+
+    @property
     def refittable(self) -> bool:
         return self._handle.is_refittable
 
@@ -124,9 +127,7 @@ class ICudaEngine(Settable):
 
     @weight_streaming_budget_v2.setter
     def weight_streaming_budget_v2(self, budget: int) -> None:
-        if not 0 <= budget < 2**64:
-            raise Error(Code.InvalidArgument, f"weight budget: expected a number of bytes, got {budget}")
-        self._handle.set_weight_budget(int(budget))
+        self._handle.set_weight_budget(byte_count(budget, "weight budget"))
 
     def get_weight_streaming_automatic_budget(self) -> int:
         return self._handle.automatic_weight_budget()

@@ -95,6 +95,12 @@ def sizes(values: Iterable[SupportsIndex]) -> list[int]:
         raise Error(Code.InvalidArgument, f"expected a sequence of integers, got {values!r}") from None
 
 
+def byte_count(size: float, subject: str) -> int:
+    if not 0 <= size < 2**64:
+        raise Error(Code.InvalidArgument, f"{subject}: expected a number of bytes, got {size}")
+    return int(size)
+
+
 class Dims(list[int]):
     """A shape. It equals any sequence of the same sizes."""
 

@@ -60,7 +60,7 @@ void Call::launch(const Frame& frame) const {
   for (const Argument& argument : arguments_) argument.write(frame, bytes.data() + argument.offset);
 
   const Placement placement = queue_of(frame).place_launch();
-  std::array<cudaLaunchAttribute, 2> attributes = {};
+  std::array<cudaLaunchAttribute, 3> attributes = {};
   cudaLaunchConfig_t config = {.gridDim = dim3(blocks[0], blocks[1], blocks[2]),
                                .blockDim = dim3(threads_),
                                .dynamicSmemBytes = static_cast<size_t>(function_->shared_bytes),
@@ -77,6 +77,11 @@ void Call::launch(const Frame& frame) const {
     cluster.val.clusterDim.x = function_->cluster[0];
     cluster.val.clusterDim.y = function_->cluster[1];
     cluster.val.clusterDim.z = function_->cluster[2];
+  }
+  if (const cudaAccessPolicyWindow& window = queue_of(frame).cached_window(); window.num_bytes > 0) {
+    cudaLaunchAttribute& cached = attributes[config.numAttrs++];
+    cached.id = cudaLaunchAttributeAccessPolicyWindow;
+    cached.val.accessPolicyWindow = window;
   }
   uint32_t is_independent = placement.is_independent;
   std::array<void*, 2> parameters = {bytes.data(), &is_independent};

@@ -1,5 +1,7 @@
 #include "backend/cuda/launcher.h"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -8,6 +10,22 @@ namespace {
 
 /// Bounds the search for conflicts.
 constexpr size_t kLongestWave = 8;
+
+/// Shows in NVIDIA's profilers, unless it has no name.
+class TracedRange {
+ public:
+  explicit TracedRange(const char* name) : is_open_(name != nullptr) {
+    if (is_open_) nvtxRangePushA(name);
+  }
+  TracedRange(const TracedRange&) = delete;
+  TracedRange& operator=(const TracedRange&) = delete;
+  ~TracedRange() {
+    if (is_open_) nvtxRangePop();
+  }
+
+ private:
+  bool is_open_;
+};
 
 bool overlap(const Launch& launch, BufferId a, BufferId b) {
   const auto start = [&](BufferId id) { return reinterpret_cast<intptr_t>(launch.addresses[id]); };
@@ -76,6 +94,7 @@ void Launcher::run_on(cudaStream_t stream, std::span<const Kernel* const> wave, 
   has_leader_ = false;
   for (size_t i = first; i < wave.size(); i += lanes_.size() + 1) {
     is_next_independent_ = has_leader_ && starts_early_;
+    const TracedRange range(name_of_ ? name_of_(*wave[i]) : nullptr);
     wave[i]->run(frame);
   }
 }

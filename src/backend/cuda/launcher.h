@@ -25,6 +25,8 @@ class Launcher {
   void use_auxiliary_streams(int count, std::span<const Stream> given);
   int auxiliary_streams() const { return static_cast<int>(lanes_.size()); }
   bool has_given_streams() const { return has_given_streams_; }
+  /// As GpuQueue has it.
+  void trace(std::function<const char*(const Kernel&)> name_of) { name_of_ = std::move(name_of); }
 
   /// All the work follows what `main` holds, and what is added to `main` later follows all of it.
   void run(const Launch& launch, const Frame& frame, cudaStream_t main);
@@ -44,6 +46,7 @@ class Launcher {
   bool starts_early_;
   std::vector<Lane> lanes_;
   bool has_given_streams_ = false;
+  std::function<const char*(const Kernel&)> name_of_;
   OwnedEvent forked_;
   std::optional<cudaStream_t> current_;
   /// A launch of this wave is on the current stream. It waits for all earlier waves before it lets the next one start.

@@ -174,7 +174,19 @@ void CudaQueue::use_auxiliary_streams(int count, std::span<const Stream> given) 
   const DeviceScope scope(device_);
   const int before = launcher_.auxiliary_streams();
   launcher_.use_auxiliary_streams(count, given);
-  if (launcher_.auxiliary_streams() == before) return;
+  if (launcher_.auxiliary_streams() != before) forget_graphs();
+}
+
+void CudaQueue::keep_in_cache(void* address, size_t bytes) {
+  int most = 0;
+  if (bytes > 0) check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxAccessPolicyWindowSize, device_), "query the GPU");
+  bytes = std::min<size_t>(bytes, most);
+  if (bytes == cached_window_.num_bytes && (bytes == 0 || address == cached_window_.base_ptr)) return;
+  cached_window_ = {address, bytes, 1.0F, cudaAccessPropertyPersisting, cudaAccessPropertyNormal};
+  forget_graphs();
+}
+
+void CudaQueue::forget_graphs() {
   graph_positions_.clear();
   graphs_.clear();
 }

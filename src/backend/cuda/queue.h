@@ -54,10 +54,13 @@ class CudaQueue final : public GpuQueue {
   void wait_for_device() const override;
   size_t free_bytes() const override;
   void use_auxiliary_streams(int count, std::span<const Stream> given) override;
+  void keep_in_cache(void* address, size_t bytes) override;
+  void trace(std::function<const char*(const Kernel&)> name_of) override { launcher_.trace(std::move(name_of)); }
 
   // For kernels.
   /// Called once for each launch.
   Placement place_launch() { return launcher_.place(stream_); }
+  const cudaAccessPolicyWindow& cached_window() const { return cached_window_; }
   uint32_t* counters() const { return static_cast<uint32_t*>(counters_.get()); }
   FaultRecord* fault_record() const { return static_cast<FaultRecord*>(fault_record_.get()); }
 
@@ -72,6 +75,7 @@ class CudaQueue final : public GpuQueue {
   void run_kernels(const Launch& launch, cudaStream_t stream);
   cudaGraphExec_t find_graph(const Launch& launch);
   Executable capture(const Launch& launch);
+  void forget_graphs();
   /// Called after work is added to a caller's stream, which may be gone by the time that other work must follow it.
   void mark_progress();
 
@@ -79,6 +83,7 @@ class CudaQueue final : public GpuQueue {
   Allocate allocate_;
   Launcher launcher_;
   bool replays_graphs_ = true;
+  cudaAccessPolicyWindow cached_window_ = {};
   OwnedStream own_stream_;
   OwnedStream capture_stream_;
   OwnedEvent progress_;

@@ -1,8 +1,8 @@
 #include "session/network/context_state.h"
 
 #include <algorithm>
+#include <utility>
 
-#include "backend/gpu.h"
 #include "base/convert.h"
 #include "base/memory.h"
 #include "session/network/device_memory.h"
@@ -36,6 +36,7 @@ ContextState::ContextState(const LoadedEngine& loaded, const RuntimeConfig& conf
   if (config.allocation > Allocation::kUserManaged)
     reject("there is no allocation strategy {}", static_cast<int>(config.allocation));
   debug_sync = engine.state().current()->manifest.synchronizes_steps;
+  trace_verbosity = engine.verbosity();
   reads_inputs_on_host_ = std::ranges::any_of(
       infos, [](const BindingInfo& info) { return info.is_input && (info.is_shape_tensor || is_packed(info.dtype)); });
   follow_refit();
@@ -50,7 +51,12 @@ void ContextState::follow_refit() {
   execution_->select_profile(profile);
   execution_->use_pool_allocator(temporary_allocator);
   execution_->shortfall = Context::Shortfall::kAllocate;
-  if (GpuQueue* gpu = as_gpu(*execution_->queue)) gpu->replay_graphs(config_.replays_graphs);
+  gpu_ = as_gpu(*execution_->queue);
+  has_usual_streams_ = false;
+  if (gpu_ != nullptr) {
+    gpu_->replay_graphs(config_.replays_graphs);
+    gpu_->trace([this](const Kernel& kernel) { return compiled_->trace_name(kernel, trace_verbosity); });
+  }
   solved_.reset();
   is_bound_ = false;
   connect_callbacks();
@@ -329,6 +335,17 @@ void ContextState::report_deferred_times() {
   run_exclusively([&] { execution_->report_deferred_times(); });
 }
 
+void ContextState::prepare_gpu() {
+  const Tensor& scratch = execution_->scratch;
+  gpu_->keep_in_cache(scratch.data(), scratch ? std::min(persistent_cache_limit, scratch.bytes()) : 0);
+  if (has_usual_streams_ && next_aux_streams.empty()) return;
+  const std::vector<Stream> given = std::exchange(next_aux_streams, {});
+  const bool forks = !given.empty() || compiled_->manifest.max_aux_streams > 0;
+  has_usual_streams_ = false;
+  gpu_->use_auxiliary_streams(forks ? compiled_->aux_stream_count() : 0, given);
+  has_usual_streams_ = given.empty();
+}
+
 void ContextState::start_run() {
   follow_refit();
   if (reads_inputs_on_host_) solved_.reset();
@@ -343,6 +360,7 @@ void ContextState::start_run() {
     for (int i = 0; i < std::ssize(bindings); ++i) i < inputs ? bind_input(i) : bind_output(i);
     is_bound_ = true;
   }
+  if (gpu_ != nullptr) prepare_gpu();
   execution_->queue->use_stream(stream_);
   execution_->enqueue();
   for (int output = inputs; output < std::ssize(bindings); ++output) finish_output(output);

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "backend/gpu.h"
 #include "runtime/execution.h"
 #include "session/network/engine_state.h"
 
@@ -58,6 +59,9 @@ class ContextState {
   bool watches_unfused = false;
   bool debug_sync = false;
   Allocate temporary_allocator;
+  std::vector<Stream> next_aux_streams;
+  size_t persistent_cache_limit = 0;
+  Verbosity trace_verbosity = Verbosity::kLayerNames;
 
  private:
   /// The last run's stream may be gone.
@@ -65,6 +69,7 @@ class ContextState {
   void follow_refit();
   void run_exclusively(const std::function<void()>& work);
   void start_run();
+  void prepare_gpu();
   void allocate_scratch(int for_profile);
   bool shows_unfused() const { return watches_unfused && debug_listener; }
   void forget_shapes();
@@ -88,6 +93,10 @@ class ContextState {
   // It outlasts the execution, which waits for its last run.
   Tensor scratch_;
   std::unique_ptr<Execution> execution_;
+  /// The execution's queue, or null on the CPU.
+  GpuQueue* gpu_ = nullptr;
+  /// That queue holds no streams of the caller's, and as many of its own as the engine asks for.
+  bool has_usual_streams_ = false;
   std::optional<SolvedShapes> solved_;
   /// Some inputs are read by the host, so that each run is bound anew.
   bool reads_inputs_on_host_ = false;

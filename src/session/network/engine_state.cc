@@ -76,6 +76,7 @@ Compiled::Compiled(const Engine& compiled)
 
   for_each_task(engine.program().main, [&](const Task& task) {
     for (size_t i = 0; task.segment && i < task.segment->kernels.size(); ++i) {
+      kernel_positions_[task.segment->all_kernels[i]] = steps_.size();
       add_step(task.segment->steps[i], task.segment->kernels[i]->output_shapes);
     }
     if (task.segment || task.node->types.empty() || !task.regions.empty()) return;
@@ -111,7 +112,8 @@ void Compiled::add_step(const StepInfo& info, std::vector<Shape> output_shapes) 
   if (name.empty()) name = info.name;
   if (manifest.verbosity == Verbosity::kNone) name = std::to_string(steps_.size());
   step_positions_[&info] = steps_.size();
-  steps_.push_back({&info, std::move(output_shapes), std::move(name)});
+  std::string description = manifest.verbosity == Verbosity::kDetailed ? format("{}: {}", name, info.name) : "";
+  steps_.push_back({&info, std::move(output_shapes), std::move(name), std::move(description)});
 }
 
 const Module& Compiled::module() const { return *engine.program().module; }
@@ -176,6 +178,17 @@ std::vector<EngineLayer> Compiled::layers(const SolvedShapes& solved) const {
 const std::string* Compiled::layer_name(const StepInfo* step) const {
   const auto position = step_positions_.find(step);
   return position == step_positions_.end() ? nullptr : &steps_[position->second].name;
+}
+
+const char* Compiled::trace_name(const Kernel& kernel, Verbosity verbosity) const {
+  if (verbosity == Verbosity::kNone) return nullptr;
+  const Step& step = steps_[kernel_positions_.at(&kernel)];
+  return (verbosity == Verbosity::kDetailed ? step.description : step.name).c_str();
+}
+
+int Compiled::aux_stream_count() const {
+  const int useful = engine.options().device.is_cpu() ? 0 : engine.program().auxiliary_streams;
+  return manifest.max_aux_streams < 0 ? useful : std::min(useful, static_cast<int>(manifest.max_aux_streams));
 }
 
 EngineState::EngineState(const Engine& engine, Logger log)

@@ -9,6 +9,10 @@
 #include "frontend/network/manifest.h"
 #include "session/network/shape_solver.h"
 
+namespace camshaft {
+class Kernel;
+}
+
 namespace camshaft::network {
 
 /// One compilation of an engine. A refit makes another.
@@ -41,6 +45,10 @@ class Compiled {
   /// For a profiler. Null for a step that is no layer.
   const std::string* layer_name(const StepInfo* step) const;
 
+  /// For an NVTX range. Null under Verbosity::kNone.
+  const char* trace_name(const Kernel& kernel, Verbosity verbosity) const;
+  int aux_stream_count() const;
+
   const Engine engine;
   const Manifest manifest;
   const ShapeSolver solver;
@@ -50,6 +58,8 @@ class Compiled {
     const StepInfo* info;
     std::vector<Shape> output_shapes;
     std::string name;
+    /// Under Verbosity::kDetailed, also what it computes.
+    std::string description;
   };
 
   void add_step(const StepInfo& info, std::vector<Shape> output_shapes);
@@ -58,6 +68,7 @@ class Compiled {
   std::vector<bool> is_input_read_;
   std::vector<Step> steps_;
   std::unordered_map<const StepInfo*, size_t> step_positions_;
+  std::unordered_map<const Kernel*, size_t> kernel_positions_;
   mutable std::mutex finishing_;
   mutable std::shared_ptr<Program> unfinished_;
 };

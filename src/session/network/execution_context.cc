@@ -139,6 +139,26 @@ void ExecutionContext::execute(std::span<void* const> addresses) {
   synchronize();
 }
 
+void ExecutionContext::set_aux_streams(std::span<const Stream> streams) {
+  const std::set<Stream> distinct(streams.begin(), streams.end());
+  if (distinct.contains(nullptr) || distinct.size() < streams.size())
+    reject("auxiliary streams must be distinct and not the default");
+  state_->idle().next_aux_streams.assign(streams.begin(), streams.end());
+}
+
+void ExecutionContext::set_persistent_cache_limit(size_t bytes) { state_->idle().persistent_cache_limit = bytes; }
+size_t ExecutionContext::persistent_cache_limit() const { return state_->persistent_cache_limit; }
+
+void ExecutionContext::set_trace_verbosity(Verbosity verbosity) {
+  const Verbosity most = engine().verbosity();
+  if (verbosity > Verbosity::kDetailed ||
+      (verbosity != Verbosity::kNone && verbosity != most && most != Verbosity::kDetailed))
+    reject("the verbosity of traces cannot exceed the one that the engine was built with");
+  state_->idle().trace_verbosity = verbosity;
+}
+
+Verbosity ExecutionContext::trace_verbosity() const { return state_->trace_verbosity; }
+
 void ExecutionContext::set_input_consumed_event(Event event) { state_->input_consumed = event; }
 
 void ExecutionContext::set_communicator(std::shared_ptr<Communicator> communicator) {

@@ -65,6 +65,8 @@ size_t LoadedEngine::scratch_bytes(std::optional<int> profile) const {
   return most;
 }
 
+int LoadedEngine::aux_stream_count() const { return state_->current()->aux_stream_count(); }
+
 size_t LoadedEngine::weight_bytes() const { return state_->current()->engine.weight_bytes() + stripped_weight_bytes(); }
 
 size_t LoadedEngine::stripped_weight_bytes() const {

@@ -1,6 +1,9 @@
 """What only a GPU can show. PyTorch supplies the streams, events and graphs."""
 
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from network_harness import Net, assert_close, i32, randn
@@ -165,3 +168,47 @@ def test_debug_tensors_follow_the_stream():
     bound.enqueue()
     bound.check()
     assert_close(watcher.seen["hidden"], bound.x.cpu().numpy() @ randn(8, 32))
+
+
+# NVTX hands a tool its table of functions, where entries 9 and 11 open and close a range.
+TRACER = r"""
+#include <stdio.h>
+typedef struct { size_t size; int (*functions)(int module, void**** table, unsigned* count); } Callbacks;
+static int push(const char* name) { return printf("<%s>", name); }
+static int pop(void) { return printf("</>") + fflush(stdout); }
+int InitializeInjectionNvtx2(const Callbacks* (*exported)(unsigned)) {
+  void*** table;
+  unsigned count;
+  exported(1)->functions(1, &table, &count);
+  *table[9] = push, *table[11] = pop;
+  return 1;
+}
+"""
+
+TRACED = """
+import camshaft as trt
+from network_harness import Net, randn, run
+
+net = Net("cuda")
+net.config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+layer = net.add_unary(net.input(randn(100)), trt.UnaryOperation.EXP)
+layer.name = "growth"
+context = net.engine(layer).create_execution_context()
+for name in ("DETAILED", "NONE", "LAYER_NAMES_ONLY"):
+    context.nvtx_verbosity = trt.ProfilingVerbosity[name]
+    run(context, net.feeds)
+    print(flush=True)
+"""
+
+
+def test_kernels_are_launched_within_nvtx_ranges(tmp_path):
+    tracer = tmp_path / "tracer.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", tracer, "-xc", "-"], input=TRACER, text=True, check=True)
+    environment = os.environ | {"NVTX_INJECTION64_PATH": str(tracer)}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", TRACED],
+        cwd=Path(__file__).parent,
+        env=environment | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        text=True,
+    )
+    assert printed.splitlines() == ["<growth: exp></>", "", "<growth></>"]

@@ -365,3 +365,33 @@ def test_a_progress_monitor_follows_and_cancels_a_build(net, perceptron):
         net.plan()
     assert caught.value.code == trt.Code.Cancelled
     assert len(following.steps) > len(cancelling.steps) == 1 and following.open == cancelling.open == []
+
+
+@pytest.mark.parametrize("built", trt.ProfilingVerbosity)
+def test_traces_cannot_say_more_than_the_engine_knows(net, perceptron, built):
+    net.config.profiling_verbosity = built
+    context = net.engine().create_execution_context()
+    assert context.nvtx_verbosity == built
+    rising = [trt.ProfilingVerbosity[name] for name in ("NONE", "LAYER_NAMES_ONLY", "DETAILED")]
+    for verbosity in rising[: rising.index(built) + 1]:
+        context.nvtx_verbosity = verbosity
+    for verbosity in rising[rising.index(built) + 1 :]:
+        with pytest.raises(trt.Error, match="cannot exceed"):
+            context.nvtx_verbosity = verbosity
+    assert context.nvtx_verbosity == built
+
+
+def test_settings_for_a_gpu_are_checked_on_every_device(net, perceptron):
+    net.config.max_aux_streams = -2
+    with pytest.raises(trt.Error, match="auxiliary streams: expected 0 or more, got -2"):
+        net.plan()
+    net.config.max_aux_streams = 2
+    context = net.engine().create_execution_context()
+    assert (context.engine.num_aux_streams, context.persistent_cache_limit) == (0, 0)
+    for streams in ([0], [8, 8]):
+        with pytest.raises(trt.Error, match="distinct and not the default"):
+            context.set_aux_streams(streams)
+    with pytest.raises(trt.Error, match="expected a number of bytes, got -1"):
+        context.persistent_cache_limit = -1
+    context.persistent_cache_limit = 1 << 20
+    assert_close(run(context, net.feeds)[0], perceptron(net.feeds["x"]))
