@@ -16,6 +16,8 @@ namespace {
 
 // A band is done in steps of about this many pixels.
 constexpr int64_t kStepPixels = 112;
+// More weights than this do not stay in the cache from step to step, so steps are longer and fetch them again.
+constexpr int64_t kResidentFloats = 96 * 1024;
 
 /// The steps of a block. All but `depthwise` may be absent.
 struct BlockSteps {
@@ -24,32 +26,52 @@ struct BlockSteps {
   const Step* projection = nullptr;
 };
 
+/// The rows of a pointwise product, in each form that its panels may need.
+struct PointwiseRows {
+  Rows<const float> plain;
+  Rows<const float> paired;
+
+  PointwiseRows from(int64_t row) const { return {plain.at(row, 0), paired.at(row, 0)}; }
+};
+
 struct Pointwise {
   Pointwise(const Step& step, Compilation& compilation)
       : gemm(compilation.gemm_for(step, step.inputs[0].shape[1])),
         weights(compilation.pack(*matmul_filters(step, compilation), gemm)),
+        paired(weights.pairing.size > 0 ? choose_paired_gemm(gemm) : std::nullopt),
         writer(step, compilation.context()) {}
 
-  void multiply(Rows<const float> left, int64_t rows, const Panel& panel, Upcoming upcoming,
-                const Destination& to) const {
-    multiply_in_parts(gemm,
-                      {.left = {.data = left.data, .stride = left.stride},
-                       .right = {weights.of(panel), panel.width},
-                       .rows = rows,
-                       .columns = panel.columns,
-                       .depth = weights.depth},
-                      upcoming, to);
+  /// The floats that `prepare` needs.
+  int64_t room(int64_t rows) const { return paired ? rows * paired_row_stride(weights.depth) : 0; }
+
+  PointwiseRows prepare(Rows<const float> left, int64_t rows, float* room) const {
+    const bool pairs = paired && rows >= kLeastPairedRows &&
+                       paired->prepare({left.data, left.stride}, rows, weights.depth, weights.pairing.size, room);
+    return {left, {pairs ? room : nullptr, paired_row_stride(weights.depth)}};
   }
 
-  /// The panel after that at `position`, or what follows the last.
-  Upcoming after(int64_t position) const {
-    if (position + 1 == weights.panels.count()) return following_weights(weights, 0, 1);
-    const Panel next = weights.panels[position + 1];
-    return {weights.of(next), next.width * weights.depth};
+  void multiply(const PointwiseRows& left, int64_t rows, int64_t position, Upcoming upcoming,
+                const Destination& to) const {
+    const Panel panel = weights.panels[position];
+    PanelProduct product{
+        {left.plain.data, left.plain.stride}, {weights.of(panel), panel.width}, rows, panel.columns, weights.depth};
+    Gemm routines = gemm;
+    if (left.paired && rows >= kLeastPairedRows && weights.pairing.suits[position]) {
+      product.left = {left.paired.data, left.paired.stride};
+      product.column_terms = &weights.pairing.column_terms[panel.position];
+      routines.multiply = paired->multiply;
+    }
+    multiply_in_parts(routines, product, upcoming, to);
+  }
+
+  Upcoming panel_at(int64_t position) const {
+    const Panel panel = weights.panels[position];
+    return {weights.of(panel), panel.width * weights.depth};
   }
 
   Gemm gemm;
   const PackedWeights& weights;
+  std::optional<PairedGemm> paired;
   ResultWriter writer;
 };
 
@@ -94,23 +116,28 @@ class DepthwiseBlockKernel final : public Kernel {
     int64_t shares = 1;
     int64_t step_rows = 1;
     int64_t ring_rows = 0;
-    /// Scratch memory holds a ring of expanded rows for each panel, then what the projection reads, then its sums.
+    /// Scratch memory holds a ring of expanded rows for each panel, rows prepared for a product, what the projection
+    /// reads, and its sums.
     int64_t ring_floats = 0;
+    int64_t prepared_offset = 0;
     int64_t wide_offset = 0;
-    int64_t rounded_offset = 0;
     int64_t sums_offset = 0;
     Scratch scratch;
   };
 
-  /// Some rows of one image.
+  /// Some rows and some panels' channels of one image.
   struct Part {
     int64_t image = 0;
+    int64_t first_panel = 0;
+    int64_t end_panel = 0;
     Patch patch;
     /// The input rows that earlier parts have not expanded.
     int64_t first_input = 0;
     int64_t end_input = 0;
-    /// It is the first of its band, so the weights are not yet in the cache.
-    bool is_first = true;
+    /// Whether the weights are not in the cache.
+    bool fetches = true;
+    /// The first weights that are read after this part's.
+    Upcoming following;
   };
 
   int64_t panel_count() const { return expansion_ ? expansion_->weights.panels.count() : 1; }
@@ -124,54 +151,82 @@ class DepthwiseBlockKernel final : public Kernel {
     plan.convolved = writer_.destination(frame);
 
     const int threads = pool_of(frame).size();
-    plan.shares = projection_ ? 1 : panel_count();
-    const bool prefers_bands =
-        plan.shares == 1 || suits_bands(y.input, y.span() - y.stride, expansion_->weights.depth, threads);
-    const int64_t tasks = prefers_bands ? count : count * plan.shares;
-    if (tasks < 4 * threads) plan.bands = std::clamp<int64_t>(y.output, 1, threads / std::gcd<int64_t>(tasks, threads));
+    const bool prefers_bands = projection_ || panel_count() == 1 ||
+                               suits_bands(y.input, y.span() - y.stride, expansion_->weights.depth, threads);
+    const int64_t cuts = count < 4 * threads ? threads / std::gcd<int64_t>(count, threads) : 1;
+    if (!prefers_bands) plan.shares = std::min(cuts, panel_count());
+    plan.bands = std::clamp<int64_t>(y.output, 1, cuts / plan.shares);
 
     const int64_t band_rows = std::max<int64_t>(divide_up(y.output, plan.bands), 1);
-    plan.step_rows = divide_up(band_rows, divide_up(band_rows, divide_up(kStepPixels, std::max<int64_t>(x.output, 1))));
-    if (expansion_) {
-      plan.ring_rows = std::bit_ceil<uint64_t>(std::min((plan.step_rows - 1) * y.stride + y.span(), y.input));
-      plan.ring_floats = plan.ring_rows * x.input * expansion_->gemm.panel_width;
-    }
+    const int64_t wanted_pixels = keeps_weights(plan) && plan.shares == 1 ? kStepPixels : 2 * kStepPixels;
+    plan.step_rows =
+        divide_up(band_rows, divide_up(band_rows, divide_up(wanted_pixels, std::max<int64_t>(x.output, 1))));
     const int64_t step_pixels = projection_ ? plan.step_rows * x.output : 0;
-    plan.wide_offset = plan.ring_floats * (panel_count() / plan.shares);
-    plan.rounded_offset = plan.wide_offset + step_pixels * wide_stride();
-    plan.sums_offset = plan.rounded_offset + step_pixels * wide_stride() / 2;
+    int64_t prepared = 0;
+    if (expansion_) {
+      const int64_t input_rows = std::min((plan.step_rows - 1) * y.stride + y.span(), y.input);
+      plan.ring_rows = std::bit_ceil<uint64_t>(input_rows);
+      // A band of one step needs nothing of a panel once that is convolved.
+      if (plan.step_rows < band_rows) plan.ring_floats = plan.ring_rows * x.input * expansion_->gemm.panel_width;
+      plan.prepared_offset = plan.ring_floats * (divide_up(panel_count(), plan.shares) - 1) +
+                             plan.ring_rows * x.input * expansion_->gemm.panel_width;
+      prepared = expansion_->room(input_rows * x.input);
+    }
+    if (projection_) prepared = std::max({prepared, projection_->room(step_pixels), step_pixels * wide_stride() / 2});
+    plan.wide_offset = plan.prepared_offset + round_up<int64_t>(prepared, kAlignment / sizeof(float));
+    plan.sums_offset = plan.wide_offset + step_pixels * wide_stride();
     const int64_t sums = projection_ ? step_pixels * projection_->gemm.panel_width : 0;
     plan.scratch = queue_of(frame).scratch((plan.sums_offset + sums) * sizeof(float));
     return plan;
+  }
+
+  bool keeps_weights(const Plan& plan) const {
+    const auto size = [](const std::optional<Pointwise>& product) { return product ? product->weights.size() : 0; };
+    return size(expansion_) / plan.shares + size(projection_) <= kResidentFloats;
   }
 
   void run_band(const Frame& frame, const Plan& plan, int64_t index, int64_t share, float* scratch) const {
     const ConvAxis& y = plan.images.y;
     const int64_t band = index % plan.bands;
     const int64_t end_row = y.output * (band + 1) / plan.bands;
-    const int64_t panels = panel_count() / plan.shares;
-    Part part{.image = index / plan.bands, .patch = {.end_column = plan.images.x.output}};
+    Part part{.image = index / plan.bands,
+              .first_panel = panel_count() * share / plan.shares,
+              .end_panel = panel_count() * (share + 1) / plan.shares,
+              .patch = {.end_column = plan.images.x.output}};
     Patch& patch = part.patch;
-    float* totals = start_totals(frame, plan, part.image, band, share);
+    float* totals = start_totals(frame, plan, part, band);
     for (patch.first_row = y.output * band / plan.bands; patch.first_row < end_row; patch.first_row = patch.end_row) {
       patch.end_row = std::min(patch.first_row + plan.step_rows, end_row);
       part.first_input = std::max(part.end_input, y.start(patch.first_row));
       part.end_input = std::clamp<int64_t>(y.start(patch.end_row - 1) + y.span(), 0, y.input);
-      const int64_t pixel = (part.image * y.output + patch.first_row) * patch.end_column;
-      const int64_t pixels = (patch.end_row - patch.first_row) * patch.end_column;
-      const Rows<float> wide{scratch + plan.wide_offset, wide_stride()};
-      for (int64_t i = 0; i < panels; ++i) {
-        const Panel panel = panel_at(share + i);
-        const DepthwiseInput input = rows_of(frame, plan, part, share + i, scratch + i * plan.ring_floats);
-        Destination to = plan.convolved.at(pixel, panel.first_column);
-        if (projection_) to.output = wide.at(0, panel.first_column);
-        patch.channels = panel.columns;
-        math_.convolve(plan.images, input, patch, filters_.from(panel.first_column), to);
-        if (totals != nullptr) math_.add_rows(to.output, pixels, panel.columns, totals);
+      if (expansion_ || projection_) {
+        const Pointwise& first = expansion_ ? *expansion_ : *projection_;
+        const Pointwise& last = projection_ ? *projection_ : *expansion_;
+        part.following = patch.end_row == end_row ? following_weights(last.weights, share, plan.shares)
+                                                  : first.panel_at(part.first_panel);
       }
-      if (projection_) project(frame, plan, pixel, pixels, part.is_first, scratch);
-      part.is_first = false;
+      run_part(frame, plan, part, totals, scratch);
+      part.fetches = !keeps_weights(plan);
     }
+  }
+
+  void run_part(const Frame& frame, const Plan& plan, const Part& part, float* totals, float* scratch) const {
+    Patch patch = part.patch;
+    const int64_t pixel = (part.image * plan.images.y.output + patch.first_row) * patch.end_column;
+    const int64_t pixels = (patch.end_row - patch.first_row) * patch.end_column;
+    const Rows<float> wide{scratch + plan.wide_offset, wide_stride()};
+    const PointwiseRows narrow = narrow_rows(frame, plan, part, scratch + plan.prepared_offset);
+    for (int64_t position = part.first_panel; position < part.end_panel; ++position) {
+      const Panel panel = panel_at(position);
+      const DepthwiseInput input =
+          rows_of(plan, part, narrow, position, scratch + (position - part.first_panel) * plan.ring_floats);
+      Destination to = plan.convolved.at(pixel, panel.first_column);
+      if (projection_) to.output = wide.at(0, panel.first_column);
+      patch.channels = panel.columns;
+      math_.convolve(plan.images, input, patch, filters_.from(panel.first_column), to);
+      if (totals != nullptr) math_.add_rows(to.output, pixels, panel.columns, totals + panel.first_column);
+    }
+    if (projection_ && pixels > 0) project(frame, plan, part, pixel, pixels, scratch);
   }
 
   Panel panel_at(int64_t position) const {
@@ -179,51 +234,64 @@ class DepthwiseBlockKernel final : public Kernel {
   }
 
   /// Clears this task's totals, and those of the bands that this run does not have.
-  float* start_totals(const Frame& frame, const Plan& plan, int64_t image, int64_t band, int64_t share) const {
+  float* start_totals(const Frame& frame, const Plan& plan, const Part& part, int64_t band) const {
     if (totals_ < 0) return nullptr;
     const int slots = pool_of(frame).size();
-    const Panel panel = panel_at(share);
-    float* first = static_cast<float*>(frame.addresses[totals_]) + image * slots * channels_ + panel.first_column;
+    const int64_t begin = panel_at(part.first_panel).first_column;
+    const Panel last = panel_at(part.end_panel - 1);
+    float* first = static_cast<float*>(frame.addresses[totals_]) + part.image * slots * channels_;
     for (int64_t slot = band; slot < slots; slot += plan.bands)
-      std::fill_n(first + slot * channels_, panel.columns, 0.0F);
+      std::fill(first + slot * channels_ + begin, first + slot * channels_ + last.first_column + last.columns, 0.0F);
     return first + band * channels_;
   }
 
+  /// What the expansion reads in this part.
+  PointwiseRows narrow_rows(const Frame& frame, const Plan& plan, const Part& part, float* room) const {
+    if (!expansion_) return {};
+    const auto& [pixels, count, y, x] = plan.images;
+    const Rows<const float> all{input_.at<const float>(frame), input_.stride(frame, 0)};
+    return expansion_->prepare(all.at((part.image * y.input + part.first_input) * x.input, 0),
+                               (part.end_input - part.first_input) * x.input, room);
+  }
+
   /// What the convolution reads for one panel's channels.
-  DepthwiseInput rows_of(const Frame& frame, const Plan& plan, const Part& part, int64_t position, float* ring) const {
+  DepthwiseInput rows_of(const Plan& plan, const Part& part, const PointwiseRows& narrow, int64_t position,
+                         float* ring) const {
     const Images& images = plan.images;
     if (!expansion_) return {{images.at(part.image, 0, 0), images.pixels.stride}};
     const Panel panel = panel_at(position);
-    const Rows<const float> narrow{static_cast<const float*>(frame.addresses[input_.buffer]) + frame[input_.offset],
-                                   input_.stride(frame, 0)};
     const Rows<float> expanded{ring, round_up(panel.columns, expansion_->gemm.lanes)};
+    const Upcoming upcoming = position + 1 < part.end_panel ? expansion_->panel_at(position + 1)
+                              : projection_                 ? projection_->panel_at(0)
+                                                            : part.following;
     for (int64_t row = part.first_input, count = 0; row < part.end_input && images.x.input > 0; row += count) {
       const int64_t place = row & (plan.ring_rows - 1);
       count = std::min(part.end_input - row, plan.ring_rows - place);
-      const int64_t pixel = (part.image * images.y.input + row) * images.x.input;
-      Destination to = plan.expanded.at(pixel, panel.first_column);
+      Destination to = plan.expanded.at((part.image * images.y.input + row) * images.x.input, panel.first_column);
       to.output = expanded.at(place * images.x.input, 0);
-      expansion_->multiply(narrow.at(pixel, 0), count * images.x.input, panel,
-                           part.is_first ? expansion_->after(position) : Upcoming(), to);
+      expansion_->multiply(narrow.from((row - part.first_input) * images.x.input), count * images.x.input, position,
+                           part.fetches ? upcoming : Upcoming(), to);
     }
     return {{expanded.data, expanded.stride}, plan.ring_rows - 1};
   }
 
-  void project(const Frame& frame, const Plan& plan, int64_t pixel, int64_t pixels, bool fetches,
+  void project(const Frame& frame, const Plan& plan, const Part& part, int64_t pixel, int64_t pixels,
                float* scratch) const {
-    if (pixels == 0) return;
-    const auto& [gemm, weights, writer] = *projection_;
-    Rows<const float> left{scratch + plan.wide_offset, wide_stride()};
+    const auto& [gemm, weights, paired, writer] = *projection_;
+    const Rows<const float> wide{scratch + plan.wide_offset, wide_stride()};
+    float* room = scratch + plan.prepared_offset;
+    PointwiseRows left = projection_->prepare(wide, pixels, room);
     if (gemm.format == GemmFormat::kBf16) {
-      const Rows<float> rounded{scratch + plan.rounded_offset, left.stride / 2};
-      gemm.prepare(left, pixels, channels_, {.output = rounded});
-      left = {rounded.data, rounded.stride};
+      gemm.prepare(wide, pixels, channels_, {.output = {room, wide.stride / 2}});
+      left.plain = {room, wide.stride / 2};
     }
     const Rows<float> sums{scratch + plan.sums_offset, gemm.panel_width};
     for (int64_t position = 0; position < weights.panels.count(); ++position) {
       const Panel panel = weights.panels[position];
+      const Upcoming upcoming =
+          position + 1 < weights.panels.count() ? projection_->panel_at(position + 1) : part.following;
       projection_->multiply(
-          left, pixels, panel, fetches ? projection_->after(position) : Upcoming(),
+          left, pixels, position, part.fetches ? upcoming : Upcoming(),
           writer.is_direct() ? plan.projected.at(pixel, panel.first_column) : Destination{.output = sums});
       if (!writer.is_direct())
         writer.store(frame, {sums.data, sums.stride, pixel, pixels, panel.first_column, panel.columns});

@@ -10,6 +10,7 @@
 
 #include "backend/cpu/destination.h"
 #include "backend/cpu/vector_math-inl.h"
+#include "base/memory.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
@@ -49,6 +50,15 @@ template <class T>
 HWY_INLINE void advance(T*& pointer, int64_t stride) {
   pointer += stride;
   asm("" : "+r"(pointer));
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void prefetch_tile(const float* data, int64_t stride) {
+  CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i, advance(data, stride)) {
+    CAMSHAFT_UNROLL for (int64_t j = 0; j < kVectors * kLanes; j += kAlignment / sizeof(float)) {
+      __builtin_prefetch(data + j);
+    }
+  }
 }
 
 /// Calls `visit(first, count)` on each vector of a row. Only the last may be short.

@@ -95,15 +95,6 @@ HWY_INLINE void accumulate(Pass& pass, int64_t first_row, F (&sums)[kRows][kVect
   pass.upcoming = upcoming;
 }
 
-template <int kRows, int kVectors>
-HWY_INLINE void prefetch_tile(const float* data, int64_t stride) {
-  CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i, advance(data, stride)) {
-    CAMSHAFT_UNROLL for (int64_t j = 0; j < kVectors * kLanes; j += kCacheLine / sizeof(float)) {
-      __builtin_prefetch(data + j);
-    }
-  }
-}
-
 template <GemmFormat kFormat, int kRows, int kVectors>
 void multiply_tiles(Pass& pass, int64_t first_row, int64_t end_row) {
   const Finishing& finishing = pass.finishing;

@@ -23,14 +23,14 @@ namespace camshaft::cpu::HWY_NAMESPACE {
 #if HWY_TARGET == HWY_AVX3
 namespace {
 
-// In each group of six, steps 0 and 1 are a pair, 2 and 3 stand alone, and 4 and 5 are a pair of the opposite sign. The
+// In each group of six, steps 0 and 1 are a pair, 4 and 5 are a pair of the opposite sign, and 2 and 3 stand alone. The
 // opposite signs keep the terms small when operands are mostly positive, as they are after a ReLU.
 constexpr int64_t kSignPeriod = 3 * kLanes;
 alignas(kAlignment) constexpr auto kPairSigns = [] {
   std::array<float, kSignPeriod> signs = {};
   for (int64_t k = 0; k < kSignPeriod; k += kPairedGroup) {
-    signs[k] = 1;
-    signs[k + 4] = -1;
+    signs[k] = -1;
+    signs[k + 4] = 1;
   }
   return signs;
 }();
@@ -42,9 +42,16 @@ constexpr float kMostSquares = 0x1p56F;
 constexpr float kLeastColumnSize = 1.0F / 8;
 constexpr float kLeastUsualWeight = 1.0F / 32;
 
-constexpr int kLeastTileRows = 4;
+// Tiles are two or three vectors wide. Wider ones would wait for their weights to come from the second-level cache.
+constexpr int kPanelVectors = 3;
+/// The most rows whose sums fit the registers, beside two steps of each operand and their two sums.
+constexpr int most_tile_rows(int64_t vectors) { return vectors == 2 ? 8 : 7; }
+// kLeastPairedRows or more are never cut into lower tiles.
+constexpr int kLeastTileRows = 5;
+// Rows are prepared in groups, whose sums are folded together.
+constexpr int kGroupRows = 4;
 constexpr int64_t kRowsPerFinish = 24;
-constexpr int kPrefetchesPerStep = 2;
+constexpr int kMostLinesPerGroup = 4;
 
 float sum_of(F x) { return hn::GetLane(hn::SumOfLanes(kF, x)); }
 
@@ -91,45 +98,10 @@ float survey(const float* panel, int64_t depth, int64_t columns, int64_t width, 
   return is_even && has_dense_rows(panel, depth, columns, width, size * kLeastUsualWeight) ? size : 0;
 }
 
-HWY_INLINE float sum_of_squares(const float* x, int64_t count) {
-  F sums[4] = {hn::Zero(kF), hn::Zero(kF), hn::Zero(kF), hn::Zero(kF)};
-  for (; count >= 4 * kLanes; count -= 4 * kLanes, x += 4 * kLanes) {
-    CAMSHAFT_UNROLL for (int i = 0; i < 4; ++i) {
-      const F values = hn::LoadU(kF, x + i * kLanes);
-      sums[i] = hn::MulAdd(values, values, sums[i]);
-    }
-  }
-  for_each_vector(count, [&](int64_t k, int64_t lanes) HWY_ATTR {
-    const F values = load_first(kF, x + k, lanes);
-    sums[0] = hn::MulAdd(values, values, sums[0]);
-  });
-  return sum_of(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
-}
-
-/// Returns the row's term.
-HWY_INLINE float scale_row(const float* source, int64_t count, float scale, float* target) {
-  const int64_t paired = count / kPairedGroup * kPairedGroup;
-  F sums[3] = {hn::Zero(kF), hn::Zero(kF), hn::Zero(kF)};
-  const auto take = [&](int i, int64_t k, int64_t lanes, int64_t paired_lanes) HWY_ATTR {
-    const F values = hn::Mul(load_first(kF, source + k, lanes), hn::Set(kF, scale));
-    hn::Store(values, kF, target + k);
-    sums[i] = hn::MulAdd(hn::IfThenElseZero(hn::FirstN(kF, paired_lanes), values), hn::Shuffle2301(values), sums[i]);
-  };
-  int64_t k = 0;
-  for (; k + kSignPeriod <= count; k += kSignPeriod) {
-    CAMSHAFT_UNROLL for (int i = 0; i < 3; ++i) take(i, k + i * kLanes, kLanes, kLanes);
-  }
-  F total = hn::Zero(kF);
-  CAMSHAFT_UNROLL for (int i = 0; i < 3; ++i, k += kLanes) {
-    if (k < count) take(i, k, count - k, std::clamp<int64_t>(paired - k, 0, kLanes));
-    total = hn::NegMulAdd(sums[i], hn::Load(kF, kPairSigns.data() + i * kLanes), total);
-  }
-  return sum_of(total);
-}
-
 /// The row in one piece: where it lies, or else copied to `room`.
 HWY_INLINE const float* joined_row(const LeftRows& source, int64_t row, int64_t depth, float* room) {
   if (source.table == nullptr) return source.data + row * source.stride + source.offset;
+  if (source.runs == 1) return source.table[row] + source.offset;
   for (int64_t run = 0; run < source.runs; ++run) {
     const float* from = source.table[run * source.stride + row] + source.offset;
     for_each_vector(depth, [&](int64_t k, int64_t lanes) HWY_ATTR {
@@ -139,23 +111,73 @@ HWY_INLINE const float* joined_row(const LeftRows& source, int64_t row, int64_t 
   return room;
 }
 
-bool prepare(const LeftRows& source, int64_t rows, int64_t depth, float size, float* target) {
+using RowGroup = std::array<const float*, kGroupRows>;
+constexpr hn::Full128<float> kPerRow;
+using PerRow = hn::Vec<decltype(kPerRow)>;
+
+HWY_INLINE void sum_squares_and_terms(const RowGroup& rows, int64_t count, PerRow& row_squares, PerRow& row_terms) {
+  F squares[kGroupRows];
+  F terms[kGroupRows];
+  CAMSHAFT_UNROLL for (int i = 0; i < kGroupRows; ++i) squares[i] = terms[i] = hn::Zero(kF);
+  const int64_t paired = count / kPairedGroup * kPairedGroup;
+  int64_t phase = 0;
+  for_each_vector(count, [&](int64_t k, int64_t lanes) HWY_ATTR {
+    F signs = hn::Load(kF, kPairSigns.data() + phase);
+    if (k + kLanes > paired) signs = hn::IfThenElseZero(hn::FirstN(kF, std::max<int64_t>(paired - k, 0)), signs);
+    phase = phase + kLanes == kSignPeriod ? 0 : phase + kLanes;
+    CAMSHAFT_UNROLL for (int i = 0; i < kGroupRows; ++i) {
+      const F values = in_register(load_first(kF, rows[i] + k, lanes));
+      squares[i] = hn::MulAdd(values, values, squares[i]);
+      terms[i] = hn::MulAdd(hn::Mul(values, signs), hn::Shuffle2301(values), terms[i]);
+    }
+  });
+  row_squares = fold_each<Sum>(kF, squares);
+  row_terms = fold_each<Sum>(kF, terms);
+}
+
+/// Copies the rows, each times a power of two that brings its sum of squares near `wanted_squares`.
+HWY_INLINE bool prepare_group(const RowGroup& rows, int64_t count, float wanted_squares,
+                              const std::array<float*, kGroupRows>& targets) {
+  PerRow squares, terms;
+  sum_squares_and_terms(rows, count, squares, terms);
+  const auto is_usual =
+      hn::And(hn::Gt(squares, hn::Set(kPerRow, kLeastSquares)), hn::Lt(squares, hn::Set(kPerRow, kMostSquares)));
+  const PerRow scale = hn::And(hn::Sqrt(hn::Div(hn::Set(kPerRow, 2 * wanted_squares), squares)), hn::Inf(kPerRow));
+  HWY_ALIGN float scales[kGroupRows], inverses[kGroupRows], scaled_terms[kGroupRows];
+  hn::Store(hn::IfThenElseZero(is_usual, scale), kPerRow, scales);
+  hn::Store(hn::IfThenElseZero(is_usual, hn::Div(hn::Set(kPerRow, 1), scale)), kPerRow, inverses);
+  hn::Store(hn::IfThenElseZero(is_usual, hn::Mul(hn::Mul(terms, scale), scale)), kPerRow, scaled_terms);
+  for (int i = 0; i < kGroupRows && !hn::AllTrue(kPerRow, is_usual); ++i) {
+    if (scales[i] == 0 && std::count(rows[i], rows[i] + count, 0.0F) < count) return false;
+  }
+  F factors[kGroupRows];
+  CAMSHAFT_UNROLL for (int i = 0; i < kGroupRows; ++i) factors[i] = hn::Set(kF, scales[i]);
+  for_each_vector(count, [&](int64_t k, int64_t lanes) HWY_ATTR {
+    // A row may be repeated and be its own target, so all are read before any is written.
+    F values[kGroupRows];
+    CAMSHAFT_UNROLL for (int i = 0; i < kGroupRows; ++i) values[i] = load_first(kF, rows[i] + k, lanes);
+    CAMSHAFT_UNROLL for (int i = 0; i < kGroupRows; ++i) hn::Store(hn::Mul(values[i], factors[i]), kF, targets[i] + k);
+  });
+  const int64_t stride = paired_row_stride(count);
+  CAMSHAFT_UNROLL for (int i = 0; i < kGroupRows; ++i) {
+    targets[i][stride - 2] = scaled_terms[i];
+    targets[i][stride - 1] = inverses[i];
+  }
+  return true;
+}
+
+HWY_FLATTEN bool prepare(const LeftRows& source, int64_t rows, int64_t depth, float size, float* target) {
   const int64_t count = source.runs * depth;
   const int64_t stride = paired_row_stride(count);
-  const float wanted_squares = size * size * static_cast<float>(count);
-  for (int64_t row = 0; row < rows; ++row, target += stride) {
-    const float* values = joined_row(source, row, depth, target);
-    const float squares = sum_of_squares(values, count);
-    float scale = 0;
-    if (squares > kLeastSquares && squares < kMostSquares) {
-      // The nearest power of two, which scales without rounding.
-      constexpr uint32_t kExponent = 0x7f800000;
-      scale = std::bit_cast<float>(std::bit_cast<uint32_t>(std::sqrt(2 * wanted_squares / squares)) & kExponent);
-    } else if (std::count(values, values + count, 0.0F) < count) {
-      return false;
+  for (int64_t first = 0; first < rows; first += kGroupRows) {
+    RowGroup group;
+    std::array<float*, kGroupRows> targets;
+    for (int i = 0; i < kGroupRows; ++i) {
+      const int64_t row = std::min(first + i, rows - 1);
+      targets[i] = target + row * stride;
+      group[i] = joined_row(source, row, depth, targets[i]);
     }
-    target[stride - 2] = scale_row(values, count, scale, target);
-    target[stride - 1] = scale > 0 ? 1 / scale : 0;
+    if (!prepare_group(group, count, size * size * static_cast<float>(count), targets)) return false;
   }
   return true;
 }
@@ -168,33 +190,55 @@ struct Pass {
   Rows<const float> start;
   const char* upcoming = nullptr;
   int64_t upcoming_step = 0;
+  int64_t finished_rows = 0;
 };
 
-/// Three steps along the depth, as two additions and two multiply-adds. Given intrinsics, the compiler would reorder
-/// them over the whole tile and run out of registers.
-template <bool kIsSecondHalf>
-HWY_INLINE void take_three(const F (&a)[3], F b0, F b1, F b2, F& sum) {
+/// Two steps along the depth. Given intrinsics, the compiler would reorder them over the whole tile and run out of
+/// registers.
+template <bool kIsOpposite>
+HWY_INLINE void take_pair(F a0, F a1, F b0, F b1, F& sum) {
   F x, y;
-  if constexpr (kIsSecondHalf) {
-    asm volatile("vsubps %8, %4, %1; vfmadd231ps %6, %3, %0; vsubps %7, %5, %2; vfnmadd231ps %1, %2, %0"
+  if constexpr (kIsOpposite) {
+    asm volatile("vsubps %6, %3, %1; vsubps %5, %4, %2; vfnmadd231ps %1, %2, %0"
                  : "+v"(sum.raw), "=&v"(x.raw), "=&v"(y.raw)
-                 : "v"(a[0].raw), "v"(a[1].raw), "v"(a[2].raw), "v"(b0.raw), "v"(b1.raw), "v"(b2.raw));
+                 : "v"(a0.raw), "v"(a1.raw), "v"(b0.raw), "v"(b1.raw));
   } else {
-    asm volatile("vaddps %7, %3, %1; vfmadd231ps %8, %5, %0; vaddps %6, %4, %2; vfmadd231ps %1, %2, %0"
+    asm volatile("vaddps %6, %3, %1; vaddps %5, %4, %2; vfmadd231ps %1, %2, %0"
                  : "+v"(sum.raw), "=&v"(x.raw), "=&v"(y.raw)
-                 : "v"(a[0].raw), "v"(a[1].raw), "v"(a[2].raw), "v"(b0.raw), "v"(b1.raw), "v"(b2.raw));
+                 : "v"(a0.raw), "v"(a1.raw), "v"(b0.raw), "v"(b1.raw));
   }
 }
 
 template <int kRows, int kVectors>
 class PairedTile {
  public:
-  static void run(Pass& pass, int64_t row) {
+  HWY_FLATTEN static void run(Pass& pass, int64_t first_row, int64_t end_row) {
+    const PanelProduct& product = pass.product;
+    const Finishing& finishing = pass.finishing;
+    for (int64_t row = first_row; row < end_row; row += kRows) {
+      run_one(pass, row);
+      const int64_t unfinished = row + kRows - pass.finished_rows;
+      if (finishing.has_rest && (unfinished >= kRowsPerFinish || row + kRows == product.rows)) {
+        finish(finishing.rest, pass.finished_rows, unfinished, product.columns);
+        pass.finished_rows += unfinished;
+      }
+    }
+  }
+
+ private:
+  using Sums = F[kRows][kVectors];
+  static constexpr int64_t kWidth = kVectors * kLanes;
+
+  static HWY_INLINE void run_one(Pass& pass, int64_t row) {
     const PanelProduct& product = pass.product;
     const int64_t stride = product.left.stride;
     const float* ends = product.left.data + (row + 1) * stride;
     const Finishing& finishing = pass.finishing;
     const int64_t tail = product.columns - (kVectors - 1) * kLanes;
+    const Rows<float> output = finishing.rest.output.at(row, 0);
+    const Rows<const float> residual = finishing.residual.at(row, 0);
+    if (residual) prefetch_tile<kRows, kVectors>(residual.data, residual.stride);
+    prefetch_tile<kRows, kVectors>(output.data, output.stride);
     RegisterTile<kRows, kVectors> tile;
     tile.start({product.is_first ? product.column_terms : nullptr, 0}, kLanes);
     if (product.is_first) {
@@ -203,13 +247,10 @@ class PairedTile {
     accumulate(pass, row, tile.sums);
     combine_rows(tile.sums, ends - 1, stride, [](F sum, F factor) HWY_ATTR { return hn::Mul(sum, factor); });
     if (pass.start) tile.template read<true>(pass.start.at(row, 0), tail);
-    if (finishing.residual) tile.template read<true>(finishing.residual.at(row, 0), tail);
+    if (residual) tile.template read<true>(residual, tail);
     if (finishing.clamps) tile.clamp(finishing.rest.activation);
-    tile.write(finishing.rest.output.at(row, 0), tail);
+    tile.write(output, tail);
   }
-
- private:
-  using Sums = F[kRows][kVectors];
 
   template <class Combine>
   static HWY_INLINE void combine_rows(Sums& sums, const float* numbers, int64_t stride, Combine combine) {
@@ -218,19 +259,32 @@ class PairedTile {
     }
   }
 
-  template <bool kIsSecondHalf>
-  static HWY_INLINE void take_half_group(const float* (&rows)[kRows], int64_t& k, const float*& right, Sums& sums) {
-    F b[3][kVectors];
-    CAMSHAFT_UNROLL for (int step = 0; step < 3; ++step, right += kVectors * kLanes) {
-      CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) b[step][j] = hn::LoadU(kF, right + j * kLanes);
-    }
+  static HWY_INLINE void load_step(const float* right, F (&b)[kVectors]) {
+    CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j, right += kLanes) b[j] = in_order(hn::LoadU(kF, right));
+  }
+
+  template <bool kIsOpposite>
+  static HWY_INLINE void take_two(const float* (&rows)[kRows], int64_t k, const float* right, Sums& sums) {
+    F b0[kVectors];
+    F b1[kVectors];
+    load_step(right, b0);
+    load_step(right + kWidth, b1);
     CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
-      const F a[3] = {hn::Set(kF, rows[i][k]), hn::Set(kF, rows[i][k + 1]), hn::Set(kF, rows[i][k + 2])};
-      CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j)
-          take_three<kIsSecondHalf>(a, b[0][j], b[1][j], b[2][j], sums[i][j]);
+      const F a0 = hn::Set(kF, rows[i][k]);
+      const F a1 = hn::Set(kF, rows[i][k + 1]);
+      CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) take_pair<kIsOpposite>(a0, a1, b0[j], b1[j], sums[i][j]);
     }
-    // One index for all rows, rather than a pointer to step for each.
-    asm("" : "+r"(k += 3));
+  }
+
+  static HWY_INLINE void take_one(const float* (&rows)[kRows], int64_t k, const float* right, Sums& sums) {
+    F b[kVectors];
+    load_step(right, b);
+    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+      const F a = hn::Set(kF, rows[i][k]);
+      CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) {
+        asm volatile("vfmadd231ps %1, %2, %0" : "+v"(sums[i][j].raw) : "v"(a.raw), "v"(b[j].raw));
+      }
+    }
   }
 
   static HWY_INLINE void accumulate(Pass& pass, int64_t row, Sums& sums) {
@@ -240,33 +294,37 @@ class PairedTile {
     CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i, advance(start, product.left.stride)) rows[i] = start;
     const float* right = product.right.data;
     const char* upcoming = pass.upcoming;
-    const auto prefetch = [&upcoming, step = pass.upcoming_step] {
-      CAMSHAFT_UNROLL for (int i = 0; i < kPrefetchesPerStep; ++i) prefetch_to_l2(upcoming + i * kAlignment);
-      advance(upcoming, step);
-    };
+    const char* due = upcoming;
+    const int64_t step = pass.upcoming_step;
     int64_t k = 0;
     for (const int64_t last = product.depth - kPairedGroup; k <= last;) {
-      prefetch();
-      take_half_group<false>(rows, k, right, sums);
-      prefetch();
-      take_half_group<true>(rows, k, right, sums);
+      // Pairs alternate with single steps, so that the adders never rest for long.
+      for (due += step; upcoming < due; upcoming += kAlignment) prefetch_to_l2(upcoming);
+      take_two<false>(rows, k, right, sums);
+      take_one(rows, k + 2, right + 2 * kWidth, sums);
+      take_two<true>(rows, k + 4, right + 4 * kWidth, sums);
+      take_one(rows, k + 3, right + 3 * kWidth, sums);
+      right += kPairedGroup * kWidth;
+      // One index for all rows, rather than a pointer to step for each.
+      asm("" : "+r"(k += kPairedGroup));
     }
-    for (; k < product.depth; ++k, right += kVectors * kLanes) {
-      CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
-        CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) {
-          sums[i][j] = hn::MulAdd(hn::Set(kF, rows[i][k]), hn::LoadU(kF, right + j * kLanes), sums[i][j]);
-        }
-      }
-    }
-    pass.upcoming = upcoming;
+    for (; k < product.depth; ++k, right += kWidth) take_one(rows, k, right, sums);
+    pass.upcoming = due;
   }
 };
 
-using TileFunction = void (*)(Pass& pass, int64_t row);
-/// By rows, from the least on.
-constexpr std::array kTwoVectorTiles = {PairedTile<4, 2>::run, PairedTile<5, 2>::run, PairedTile<6, 2>::run,
-                                        PairedTile<7, 2>::run, PairedTile<8, 2>::run};
-constexpr std::array kThreeVectorTiles = {PairedTile<4, 3>::run, PairedTile<5, 3>::run, PairedTile<6, 3>::run};
+using TileFunction = void (*)(Pass& pass, int64_t first_row, int64_t end_row);
+
+template <int kVectors, int... kExtraRows>
+TileFunction find_tile(int64_t rows, std::integer_sequence<int, kExtraRows...>) {
+  static constexpr std::array kTiles = {PairedTile<kLeastTileRows + kExtraRows, kVectors>::run...};
+  return kTiles[rows - kLeastTileRows];
+}
+
+template <int kVectors>
+TileFunction find_tile(int64_t rows) {
+  return find_tile<kVectors>(rows, std::make_integer_sequence<int, most_tile_rows(kVectors) - kLeastTileRows + 1>());
+}
 
 void multiply(const PanelProduct& product, const Destination& destination) {
   Pass pass{product, Finishing(destination)};
@@ -274,28 +332,23 @@ void multiply(const PanelProduct& product, const Destination& destination) {
       product.is_first ? pass.finishing.bias : Rows<const float>{destination.output.data, destination.output.stride};
   if (!product.is_last) pass.finishing = Finishing({.output = destination.output});
 
-  const auto functions =
-      product.columns > 2 * kLanes ? std::span<const TileFunction>(kThreeVectorTiles) : kTwoVectorTiles;
-  const int64_t tiles = divide_up(product.rows, kLeastTileRows + std::ssize(functions) - 1);
-  const int64_t steps = std::max<int64_t>(tiles * (product.depth / 3), 1);
-  pass.upcoming = static_cast<const char*>(product.upcoming_bytes > 0 ? product.upcoming : &pass);
-  pass.upcoming_step = std::min<int64_t>(divide_up(product.upcoming_bytes, steps), kPrefetchesPerStep * kAlignment);
-  const int64_t least_height = product.rows / tiles;
-  const int64_t taller_rows = product.rows % tiles * (least_height + 1);
-  for (int64_t row = 0, finished = 0; row < product.rows;) {
-    const int64_t height = least_height + (row < taller_rows);
-    functions[height - kLeastTileRows](pass, row);
-    row += height;
-    if (pass.finishing.has_rest && (row - finished >= kRowsPerFinish || row == product.rows)) {
-      finish(pass.finishing.rest, finished, row - finished, product.columns);
-      finished = row;
-    }
-  }
+  const int64_t vectors = divide_up(product.columns, kLanes);
+  const int64_t tiles = divide_up<int64_t>(product.rows, most_tile_rows(vectors));
+  pass.upcoming = static_cast<const char*>(product.upcoming);
+  const int64_t groups = std::max<int64_t>(tiles * (product.depth / kPairedGroup), 1);
+  // Whole quarters of a line repeat in a pattern that is short enough to be predicted.
+  pass.upcoming_step = std::min<int64_t>(round_up<int64_t>(divide_up(product.upcoming_bytes, groups), kAlignment / 4),
+                                         kMostLinesPerGroup * kAlignment);
+  const int64_t height = product.rows / tiles;
+  const int64_t taller_rows = product.rows % tiles * (height + 1);
+  const auto tile_of = [&](int64_t rows) { return vectors == 2 ? find_tile<2>(rows) : find_tile<kPanelVectors>(rows); };
+  if (taller_rows > 0) tile_of(height + 1)(pass, 0, taller_rows);
+  tile_of(height)(pass, taller_rows, product.rows);
 }
 
 }  // namespace
 
-std::optional<PairedGemm> paired_gemm() { return PairedGemm{survey, prepare, multiply}; }
+std::optional<PairedGemm> paired_gemm() { return PairedGemm{kPanelVectors * kLanes, survey, prepare, multiply}; }
 #else
 std::optional<PairedGemm> paired_gemm() { return std::nullopt; }
 #endif

@@ -17,20 +17,21 @@ namespace camshaft::cpu {
 inline constexpr int64_t kPairedGroup = 6;
 /// With less of any of these, preparing the rows costs more than pairing saves.
 inline constexpr int64_t kLeastPairedRows = 12;
-inline constexpr int64_t kLeastPairedDepth = 48;
-inline constexpr int64_t kLeastPairedColumns = 96;
+inline constexpr int64_t kLeastPairedDepth = 32;
+inline constexpr int64_t kLeastPairedColumns = 80;
 
 /// The floats that a prepared row takes. An odd number of cache lines spreads the rows over the cache's sets.
 inline int64_t paired_row_stride(int64_t depth) { return ((depth + 2 + 15) / 16 | 1) * 16; }
 
 struct PairedGemm {
+  int64_t panel_width;
   /// The root mean square of a packed panel, or 0 if its weights are too uneven to pair or are not all finite. It
   /// writes `width` column terms.
   float (*survey)(const float* panel, int64_t depth, int64_t columns, int64_t width, float* column_terms);
   /// Joins the runs of each row, scales it to a root mean square near `size`, and puts its term and its inverse scale
   /// in the last two floats of its stride. False if some row is not finite or is too extreme to scale.
   bool (*prepare)(const LeftRows& source, int64_t rows, int64_t depth, float size, float* target);
-  /// As Gemm's, for prepared rows and a product with `column_terms`, whose panel is two or three vectors wide.
+  /// As Gemm's, for prepared rows and a product with `column_terms`, whose panel is at least two vectors wide.
   decltype(Gemm::multiply) multiply;
 };
 

@@ -16,6 +16,7 @@ constexpr int64_t kLeastBlockRows = 120;
 constexpr int64_t kMostBlockRows = 240;
 // Claiming a task should cost next to nothing beside doing it.
 constexpr int64_t kTaskMultiplyAdds = 500'000;
+constexpr int64_t kPieceFloats = 2048;
 
 // Neighbouring panels go through the parts of a deep product together, and then through a fused epilogue.
 constexpr int64_t kStripColumns = 128;
@@ -83,7 +84,7 @@ int64_t part_floats(const PackedWeights& weights, const Panel& panel) {
 
 }  // namespace
 
-Upcoming following_weights(const PackedWeights& weights, int thread, int threads) {
+Upcoming following_weights(const PackedWeights& weights, int64_t thread, int64_t threads) {
   const PackedWeights* next = weights.next;
   if (next == nullptr || next->panels.count() == 0) return {};
   const Panel panel = next->panels[next->panels.count() * thread / threads];
@@ -194,6 +195,9 @@ ProductKernel::Plan ProductKernel::plan(const Frame& frame) const {
     plan.panel_blocks = std::min(has_costly_rows_ ? least : round_up(wanted, least), plan.panels.count());
   }
   plan.tasks = batches * plan.row_blocks * plan.panel_blocks;
+  // Threads that share rows each prepare them, for just their part of the columns.
+  if (batches * plan.row_blocks < plan.threads && frame[columns_] < kLeastPairedColumns * plan.threads)
+    plan.pairs = false;
 
   const int64_t rows = plan.row_blocks == 1 ? plan.rows : divide_up(plan.rows, plan.row_blocks);
   plan.paired_offset = sizeof(RowBlock) + round_up(left_bytes(frame, rows), kAlignment);
@@ -274,11 +278,27 @@ const ProductKernel::RowBlock& ProductKernel::rows_of(const Frame& frame, const 
   auto& block = *reinterpret_cast<RowBlock*>(task.scratch);
   const int64_t index = task.batch * plan.rows + task.first_row;
   if (block.index == index) return block;
-  block = {index, left_rows(frame, task.batch, task.first_row, task.rows, task.scratch + sizeof(RowBlock))};
-  const float size = plan.pairs && task.rows >= kLeastPairedRows ? packed_[task.right_matrix].pairing.size : 0;
-  auto* paired = reinterpret_cast<float*>(task.scratch + plan.paired_offset);
-  if (size > 0 && paired_->prepare(block.plain, task.rows, plan.depth, size, paired))
-    block.paired = {paired, paired_row_stride(packed_->depth)};
+  block = {index};
+  const auto take_rows = [&](int64_t first, int64_t count) {
+    block.plain = left_rows(frame, task.batch, task.first_row + first, count, task.scratch + sizeof(RowBlock));
+  };
+  int64_t piece = task.rows;
+  if (plan.pairs && task.rows >= kLeastPairedRows) {
+    const Pairing& pairing = packed_[task.right_matrix].pairing;
+    // Rows that are computed only to be prepared go through the nearest cache.
+    if (has_costly_rows_ && std::ranges::count(pairing.suits, false) == 0)
+      piece = std::min(round_up<int64_t>(divide_up(kPieceFloats, plan.depth), 4), piece);
+    const Rows<float> paired{reinterpret_cast<float*>(task.scratch + plan.paired_offset),
+                             paired_row_stride(packed_->depth)};
+    bool pairs = pairing.size > 0;
+    for (int64_t first = 0; first < task.rows && pairs; first += piece) {
+      const int64_t count = std::min(piece, task.rows - first);
+      take_rows(first, count);
+      pairs = paired_->prepare(block.plain, count, plan.depth, pairing.size, paired.at(first, 0).data);
+    }
+    if (pairs) return block = {index, block.plain, {paired.data, paired.stride}};
+  }
+  take_rows(0, task.rows);
   return block;
 }
 

@@ -14,7 +14,7 @@ struct Upcoming {
 };
 
 /// The start of what `thread` reads of the weights that follow `weights`, if each thread takes its share of them.
-Upcoming following_weights(const PackedWeights& weights, int thread, int threads);
+Upcoming following_weights(const PackedWeights& weights, int64_t thread, int64_t threads);
 
 /// Multiplies by a whole packed panel, in parts that fit the cache, and fetches `upcoming` towards the end.
 void multiply_in_parts(const Gemm& gemm, const PanelProduct& product, Upcoming upcoming,

@@ -63,9 +63,11 @@ PanelLayout::PanelLayout(const Gemm& gemm, int64_t groups, int64_t columns, int 
   if (groups == 1 && 4 * vectors_ * lanes_ >= 3 * even * gemm.panel_width) per_group_ = even;
 }
 
-PanelLayout PanelLayout::for_pairing(const Gemm& gemm, int64_t columns) {
+PanelLayout PanelLayout::for_pairing(Gemm gemm, const PairedGemm& paired, int64_t columns, int threads) {
+  gemm.panel_width = paired.panel_width;
   PanelLayout layout(gemm, 1, columns, 1);
-  layout.per_group_ = layout.vectors_ / 2;
+  if (const auto even = round_up<int64_t>(layout.per_group_, threads); 2 * even <= layout.vectors_)
+    layout.per_group_ = even;
   return layout;
 }
 
@@ -80,7 +82,7 @@ const PackedWeights& WeightStore::pack(const Filters& filters, const Gemm& gemm,
   const bool may_pair =
       !transform.apply && source.groups == 1 && depth >= kLeastPairedDepth && columns >= kLeastPairedColumns;
   const std::optional<PairedGemm> paired = may_pair ? choose_paired_gemm(gemm) : std::nullopt;
-  PackedWeights weights{.panels = paired ? PanelLayout::for_pairing(gemm, columns)
+  PackedWeights weights{.panels = paired ? PanelLayout::for_pairing(gemm, *paired, columns, pool_->size())
                                          : PanelLayout(gemm, source.groups, columns, pool_->size()),
                         .depth = depth};
   weights.data = allocate(weights.size());

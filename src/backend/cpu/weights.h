@@ -28,8 +28,8 @@ class PanelLayout {
   PanelLayout() = default;
   /// `columns` are those of one group. Where it costs little, `threads` get the same number of panels each.
   PanelLayout(const Gemm& gemm, int64_t groups, int64_t columns, int threads);
-  /// Panels of two vectors, and perhaps one of three.
-  static PanelLayout for_pairing(const Gemm& gemm, int64_t columns);
+  /// Narrower panels, of at least two vectors.
+  static PanelLayout for_pairing(Gemm gemm, const PairedGemm& paired, int64_t columns, int threads);
 
   int64_t count() const { return groups_ * per_group_; }
   int64_t total_width() const { return groups_ * vectors_ * floats_per_vector_; }
