@@ -1,5 +1,6 @@
 #include "backend/cpu/attention_softmax.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "backend/cpu/dispatch.h"
@@ -15,82 +16,106 @@ HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr float kHidden = -std::numeric_limits<float>::infinity();
-
-/// Never -infinity, so that a hidden key's weight is 0 even while all are hidden. A NaN that it skips still reaches
-/// the total through its own weight.
-HWY_INLINE F highest_of(const float* scores, int64_t count, int64_t stride) {
-  F a = hn::Set(kF, std::numeric_limits<float>::lowest());
-  F b = a;
-  for (; count >= 2; count -= 2, scores += 2 * stride) {
-    a = hn::Max(hn::LoadU(kF, scores), a);
-    b = hn::Max(hn::LoadU(kF, scores + stride), b);
+struct Highest {
+  /// A NaN that this skips still reaches the total through its own weight.
+  template <class V>
+  static HWY_INLINE V merge(V a, V b) {
+    return hn::Max(a, b);
   }
-  return hn::Max(count > 0 ? hn::Max(hn::LoadU(kF, scores), a) : a, b);
-}
+};
 
-HWY_INLINE F weight_of(F score, F highest) {
-  return exp2_of_negative(kF, hn::Mul(hn::Sub(score, highest), hn::Set(kF, kLog2OfE)));
-}
+/// Several rows at once hide each other's latency, and share the work of folding across lanes.
+template <int kRows>
+class RowGroup {
+ public:
+  static HWY_INLINE void weigh(const Scores& scores, int64_t first, float* totals) {
+    RowGroup group(scores, first);
+    const int64_t seen_by_all = std::clamp<int64_t>(scores.reach + first + 1, 0, scores.keys) / kLanes * kLanes;
+    // Never -infinity, so that a hidden key's weight is 0 even while all are hidden.
+    F folds[4];
+    CAMSHAFT_UNROLL for (F& fold : folds) fold = hn::Set(kF, std::numeric_limits<float>::lowest());
+    int64_t key = 0;
+    for (; key < seen_by_all; key += kLanes) group.score<false>(key, folds);
+    for (; key < scores.keys; key += kLanes) group.score<true>(key, folds);
+    hn::StoreU(fold_each<Highest>(kF, folds), hn::Full128<float>(), totals + first);
 
-/// Returns the sum of the weights.
-HWY_INLINE F weigh(float* scores, int64_t count, int64_t stride, F highest) {
-  F total = hn::Zero(kF);
-#pragma GCC unroll 2
-  for (; count > 0; --count, scores += stride) {
-    const F weight = weight_of(hn::LoadU(kF, scores), highest);
-    hn::StoreU(weight, kF, scores);
-    total = hn::Add(total, weight);
+    F highest[kRows];
+    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) highest[i] = hn::Set(kF, totals[first + i]);
+    CAMSHAFT_UNROLL for (F& fold : folds) fold = hn::Zero(kF);
+    for (key = 0; key < group.scores_.keys; key += kLanes) group.exponentiate(key, highest, folds);
+    hn::StoreU(fold_each<Sum>(kF, folds), hn::Full128<float>(), totals + first);
   }
-  return total;
-}
 
-HWY_INLINE void scale(float* x, int64_t count, int64_t stride, F factor) {
-  for (; count > 0; --count, x += stride) hn::StoreU(hn::Mul(hn::LoadU(kF, x), factor), kF, x);
-}
-
-HWY_INLINE void divide(float* x, int64_t count, int64_t stride, F total, bool zeroes_nan_rows) {
-  const F factor = hn::Div(hn::Set(kF, 1.0F), total);
-  const auto is_zeroed = hn::And(hn::Not(hn::Gt(total, hn::Zero(kF))), hn::FirstN(kF, zeroes_nan_rows ? kLanes : 0));
-  for (; count > 0; --count, x += stride) {
-    hn::StoreU(hn::IfThenZeroElse(is_zeroed, hn::Mul(hn::LoadU(kF, x), factor)), kF, x);
+ private:
+  HWY_INLINE RowGroup(const Scores& scores, int64_t first) : scores_(scores) {
+    scores_.products = scores.products.at(first, 0);
+    scores_.mask = scores.mask.at(first, 0);
+    scores_.bias = scores.bias.at(first, 0);
+    scores_.reach += first;
   }
-}
 
-void add_keys(const RunningSoftmax& softmax, float* scores, int64_t keys, bool is_first) {
-  const int64_t stride = softmax.columns;
-  for (int64_t column = 0; column < stride; column += kLanes) {
-    F highest = highest_of(scores + column, keys, stride);
-    F earlier_total = hn::Zero(kF);
-    if (!is_first) {
-      const F earlier = hn::LoadU(kF, softmax.highest + column);
-      highest = hn::Max(highest, earlier);
-      const F decay = weight_of(earlier, highest);
-      earlier_total = hn::Mul(hn::LoadU(kF, softmax.total + column), decay);
-      if (!hn::AllTrue(kF, hn::Eq(earlier, highest))) scale(softmax.values + column, softmax.value_rows, stride, decay);
+  template <bool kHidesSome>
+  HWY_INLINE void score(int64_t key, F (&highest)[4]) const {
+    const int64_t lanes = kHidesSome ? scores_.keys - key : kLanes;
+    F x[kRows];
+    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) x[i] =
+        hn::Mul(hn::LoadU(kF, at(scores_.products, i, key)), hn::Set(kF, scores_.scale));
+    if (scores_.mask) {
+      CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+        const auto is_masked = hn::Eq(load_first(kI, at(scores_.mask, i, key), lanes), hn::Zero(kI));
+        x[i] = hn::IfThenElse(hn::RebindMask(kF, is_masked), hn::Set(kF, scores_.fill), x[i]);
+      }
     }
-    hn::StoreU(highest, kF, softmax.highest + column);
-    hn::StoreU(hn::Add(earlier_total, weigh(scores + column, keys, stride, highest)), kF, softmax.total + column);
+    if (scores_.bias) {
+      CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) x[i] =
+          hn::Add(x[i], load_first(kF, at(scores_.bias, i, key), lanes));
+    }
+    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+      if constexpr (kHidesSome) {
+        const int64_t seen = std::clamp<int64_t>(scores_.reach + i + 1 - key, 0, std::min(lanes, kLanes));
+        x[i] = hn::IfThenElse(hn::FirstN(kF, seen), x[i], hn::Set(kF, -std::numeric_limits<float>::infinity()));
+      }
+      hn::StoreU(x[i], kF, at(scores_.products, i, key));
+      highest[i] = Highest::merge(x[i], highest[i]);
+    }
   }
+
+  HWY_INLINE void exponentiate(int64_t key, const F (&highest)[kRows], F (&totals)[4]) const {
+    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) {
+      float* place = at(scores_.products, i, key);
+      const F weight = exp2_of_negative(kF, hn::Mul(hn::Sub(hn::LoadU(kF, place), highest[i]), hn::Set(kF, kLog2OfE)));
+      hn::StoreU(weight, kF, place);
+      totals[i] = hn::Add(totals[i], weight);
+    }
+  }
+
+  template <class T>
+  static HWY_INLINE T* at(Rows<T> matrix, int row, int64_t key) {
+    return matrix.data + row * matrix.stride + key;
+  }
+
+  /// A copy, which need not be read again after each store.
+  Scores scores_;
+};
+
+void weigh(const Scores& scores, float* totals) {
+  int64_t row = 0;
+  for (; row + 4 <= scores.rows; row += 4) RowGroup<4>::weigh(scores, row, totals);
+  for (; row < scores.rows; ++row) RowGroup<1>::weigh(scores, row, totals);
 }
 
-void finish(const RunningSoftmax& softmax, bool zeroes_nan_rows) {
-  for (int64_t column = 0; column < softmax.columns; column += kLanes) {
-    divide(softmax.values + column, softmax.value_rows, softmax.columns, hn::LoadU(kF, softmax.total + column),
-           zeroes_nan_rows);
+void divide(Rows<float> sums, int64_t rows, int64_t columns, const float* totals, bool zeroes_nan_rows) {
+  for (int64_t row = 0; row < rows; ++row, sums.data += sums.stride) {
+    const F factor = hn::Set(kF, 1 / totals[row]);
+    const bool is_zeroed = zeroes_nan_rows && !(totals[row] > 0);
+    for (float* x = sums.data; x < sums.data + columns; x += kLanes)
+      hn::StoreU(is_zeroed ? hn::Zero(kF) : hn::Mul(hn::LoadU(kF, x), factor), kF, x);
   }
-}
-
-void normalize_row(float* scores, int64_t keys, bool zeroes_nan_rows) {
-  for (; keys % kLanes != 0; ++keys) scores[keys] = kHidden;
-  const int64_t vectors = keys / kLanes;
-  const F highest = hn::MaxOfLanes(kF, highest_of(scores, vectors, kLanes));
-  divide(scores, vectors, kLanes, hn::SumOfLanes(kF, weigh(scores, vectors, kLanes, highest)), zeroes_nan_rows);
 }
 
 }  // namespace
 
-AttentionSoftmax attention_softmax() { return {add_keys, finish, normalize_row}; }
+AttentionSoftmax attention_softmax() { return {weigh, divide}; }
 
 }  // namespace camshaft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,29 +1,32 @@
-// The softmax between attention's two products, in the two layouts that the kernel keeps scores in.
+// The softmax between attention's two products. Its division is left until after the second.
 #pragma once
 
 #include <cstdint>
 
+#include "backend/cpu/destination.h"
+
 namespace camshaft::cpu {
 
-/// A softmax that sees its keys a block at a time, with one query in each column. All rows are `columns` long, which is
-/// a whole number of vectors.
-struct RunningSoftmax {
-  int64_t columns = 0;
-  /// The highest score so far, and the sum of the weights relative to it.
-  float* highest = nullptr;
-  float* total = nullptr;
-  /// The weighted sum of values so far, [`value_rows`, `columns`].
-  float* values = nullptr;
-  int64_t value_rows = 0;
+/// The scores of consecutive queries: where(mask, products * scale, fill) + bias.
+struct Scores {
+  /// Each row has room for a whole number of vectors.
+  Rows<float> products;
+  int64_t rows = 0;
+  int64_t keys = 0;
+  /// Row i sees the keys up to i + `reach`.
+  int64_t reach = 0;
+  float scale = 1;
+  float fill = 0;
+  Rows<const int32_t> mask;
+  Rows<const float> bias;
 };
 
 struct AttentionSoftmax {
-  /// Turns [keys, columns] scores into weights, and rescales what has been summed to the new highest score.
-  void (*add_keys)(const RunningSoftmax& softmax, float* scores, int64_t keys, bool is_first);
-  /// Divides the values by the total weight.
-  void (*finish)(const RunningSoftmax& softmax, bool zeroes_nan_rows);
-  /// Replaces one query's scores by their softmax. There is room up to a whole number of vectors.
-  void (*normalize_row)(float* scores, int64_t keys, bool zeroes_nan_rows);
+  /// Replaces the products by weights, padded with zeros to whole vectors, and gives each row's total. `totals` has
+  /// room for three more.
+  void (*weigh)(const Scores& scores, float* totals);
+  /// Divides each row of `sums`, in whole vectors, by its total.
+  void (*divide)(Rows<float> sums, int64_t rows, int64_t columns, const float* totals, bool zeroes_nan_rows);
 };
 
 AttentionSoftmax find_attention_softmax();
