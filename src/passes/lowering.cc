@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "ops/math.h"
+#include "ops/sources.h"
 #include "passes/lower_products.h"
 #include "passes/step_builder.h"
 #include "passes/view.h"
@@ -373,7 +374,7 @@ class Lowering {
 
   void lower_composite(const Node& node) {
     const Support support = support_(node);
-    Step step{.kind = Step::Kind::kComposite, .node = &node};
+    Step step{.kind = Step::Kind::kComposite, .node = &node, .origins = ops::merged_sources(node)};
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const View view = view_of(node.inputs[i]);
       const bool needs_unit_stride = i < 32 && (support.unit_stride_inputs >> i & 1) != 0;

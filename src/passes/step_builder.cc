@@ -153,7 +153,7 @@ View StepBuilder::add_with_epilogue(Step step, DType dtype, const Shape& result_
 
 void StepBuilder::add(Step step) {
   for (const View& output : step.outputs) formulas_.erase(output.buffer);
-  if (origin_ != nullptr) step.origins = {origin_};
+  if (origin_ != nullptr) step.origins.push_back(origin_);
   schedule_.steps.push_back(std::move(step));
 }
 

@@ -6,6 +6,7 @@
 #include "ops/composite.h"
 #include "ops/math.h"
 #include "ops/movement.h"
+#include "ops/sources.h"
 #include "passes/rules/matching.h"
 #include "passes/rules/rules.h"
 
@@ -27,6 +28,14 @@ bool changes_nothing(Value x) {
          (x.is(Op::kCast) && is_attention_type(x.input(0).dtype()) && is_attention_type(x.dtype()));
 }
 
+struct Bias {
+  Value value;
+  /// What it is multiplied by after it is added.
+  double factor = 1;
+  /// Whether the mask comes later, and so replaces it too.
+  bool is_masked = false;
+};
+
 /// What lies between the product of queries and keys, and the softmax.
 struct Scores {
   Value product;
@@ -34,7 +43,9 @@ struct Scores {
   Value mask;
   bool mask_hides = false;
   double fill = 0;
-  Values biases;
+  std::vector<Bias> biases;
+  /// From the product on.
+  Values stages;
   /// Batch and heads, if some stage has them as two axes.
   Shape leading;
 };
@@ -46,23 +57,27 @@ std::optional<Scores> match_scores(Value x, const Uses& uses, int stages = kMaxS
   if (changes_nothing(x)) scores = match_scores(x.input(0), uses, stages - 1);
   if (const std::optional<Scaled> scaled = as_scaled(x)) {
     scores = match_scores(scaled->value, uses, stages - 1);
-    if (!scores || scores->mask || !scores->biases.empty()) return std::nullopt;
+    // A factor above 1 could make a bias overflow where the sum did not.
+    if (!scores || scores->mask || (!scores->biases.empty() && std::abs(scaled->factor) > 1)) return std::nullopt;
     scores->scale *= scaled->factor;
+    for (Bias& bias : scores->biases) bias.factor *= scaled->factor;
   }
   for (const auto& [inner, bias] : operands_of(x, Fn::kAdd)) {
     if (scores) break;
     scores = match_scores(inner, uses, stages - 1);
-    if (scores && ops::known_scalar(bias) != 0) scores->biases.push_back(bias);
+    if (scores && ops::known_scalar(bias) != 0) scores->biases.push_back({bias});
   }
   for (size_t kept = 1; x.is(Fn::kSelect) && !scores && kept <= 2; ++kept) {
     const std::optional<double> fill = ops::known_scalar(x.input(3 - kept));
     scores = fill ? match_scores(x.input(kept), uses, stages - 1) : std::nullopt;
     if (!scores) continue;
-    if (scores->mask || !scores->biases.empty()) return std::nullopt;
+    if (scores->mask) return std::nullopt;
+    for (Bias& bias : scores->biases) bias.is_masked = true;
     scores->mask = x.input(0);
     scores->mask_hides = kept == 2;
     scores->fill = *fill;
   }
+  if (scores) scores->stages.push_back(x);
   if (scores && x.rank() == 4) scores->leading = {x.dim(0), x.dim(1)};
   return scores;
 }
@@ -114,6 +129,19 @@ Shape leading_of(const Scores& scores, Value query) {
   return {product(batch.first(batch.size() - 1)), batch.back()};
 }
 
+/// The sum of the biases, as it must be if it is added after `mask`.
+Value total_bias(const Scores& scores, Value mask, const Shape& leading) {
+  Value total;
+  for (const auto& [value, factor, is_masked] : scores.biases) {
+    Value bias =
+        with_leading(scores.biases.size() > 1 || factor != 1 ? ops::widen(value) : value, leading[0], leading[1]);
+    if (factor != 1) bias = bias * factor;
+    if (is_masked) bias = ops::where(mask, bias, ops::scalar_like(bias, 0.0));
+    total = total ? total + bias : bias;
+  }
+  return total;
+}
+
 }  // namespace
 
 Value recognize_attention(Value result, const Uses& uses) {
@@ -153,12 +181,12 @@ Value recognize_attention(Value result, const Uses& uses) {
     attention.mask = with_leading(scores->mask_hides ? ~scores->mask : scores->mask, leading[0], leading[1]);
     attention.fill = scores->fill;
   }
-  for (Value bias : scores->biases) {
-    bias = with_leading(scores->biases.size() > 1 ? ops::widen(bias) : bias, leading[0], leading[1]);
-    attention.bias = attention.bias ? attention.bias + bias : bias;
-  }
-  return ops::emit(result.module(),
-                   {.op = Op::kReshape, .inputs = {ops::attention(attention)}, .types = {result.type()}});
+  attention.bias = total_bias(*scores, attention.mask, leading);
+  const Value fused = ops::attention(attention);
+  Values merged = scores->stages;
+  merged.push_back(weights);
+  ops::set_merged_sources(fused.node(), merged);
+  return ops::emit(result.module(), {.op = Op::kReshape, .inputs = {fused}, .types = {result.type()}});
 }
 
 }  // namespace camshaft::rules

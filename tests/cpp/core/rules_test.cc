@@ -69,6 +69,12 @@ const std::vector<Case>& cases() {
          return matmul(softmax(where(causal_mask(x), scores, scalar_like(x, -1e9)), -1), merged);
        },
        {{"attention", 1}, {"matmul", 0}}},
+      {"attention with a bias before its scale and its mask",
+       [](Value x) {
+         const Value scores = (matmul(x, keys_of(x)) + slice(x, 3, 0, 1) * swap_axes(slice(x, 3, 1, 1), 2, 3)) * 0.25;
+         return matmul(softmax(where(~causal_mask(x), scalar_like(x, -2.0), scores), -1), x);
+       },
+       {{"attention", 1}, {"matmul", 0}}},
       {"attention with grouped heads",
        [](Value x) { return matmul(softmax(matmul(x, swap_axes(repeat_heads(x), 2, 3)), -1), repeat_heads(tanh(x))); },
        {{"attention", 1}, {"broadcast", 0}}},
@@ -118,6 +124,22 @@ TEST_P(EveryBackend, RulesFireAndKeepTheResults) {
         model, GetParam(),
         {{random_tensor({2, 4, 5, 8}, 1)}, {random_tensor({0, 4, 3, 8}, 2)}, {random_tensor({1, 4, 1, 8}, 3)}});
   }
+}
+
+TEST(Attention, NamesTheNodesThatItStandsFor) {
+  const Model model = trace({f32(2, 5, 8)}, [](const Values& in) {
+    const auto named = [&](std::string name, auto build) {
+      return with_origin(in[0].module(), {std::move(name)}, build);
+    };
+    const Value scores = named("scores", [&] { return matmul(in[0], swap_axes(in[0], 1, 2)); });
+    const Value weights = named("weights", [&] { return softmax(scores, -1); });
+    return Values{named("result", [&] { return matmul(weights, in[0]); })};
+  });
+  const Engine engine = compile(model(), {});
+  std::vector<std::string> names;
+  const StepInfo step = engine.steps().at(0);
+  for (const StepInfo::Source& source : step.sources) names.push_back(source.name);
+  EXPECT_THAT(names, testing::ElementsAre("scores", "weights", "result"));
 }
 
 TEST(SizeEqualities, AreStillChecked) {
