@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <fstream>
 #include <map>
 #include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "base/cpu_quota.h"
 #include "base/format.h"
 #include "base/memory.h"
 
@@ -39,34 +39,12 @@ int fork_generation() {
   return generation.load(std::memory_order_relaxed);
 }
 
-/// The tightest CPU quota of this process's cgroup and its ancestors, in cores.
-int quota_cores() {
-  int cores = kMaxThreads;
-  const auto limit = [&](int64_t quota, int64_t period) {
-    if (quota > 0 && period > 0) cores = static_cast<int>(std::clamp<int64_t>(quota / period, 1, cores));
-  };
-  int64_t quota = 0;
-  int64_t period = 0;
-  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-  std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  limit(quota, period);
-  std::ifstream membership("/proc/self/cgroup");
-  for (std::string line; std::getline(membership, line);) {
-    if (!line.starts_with("0::")) continue;
-    for (std::string group = line.substr(3) + "/"; !group.empty();) {
-      group.resize(group.rfind('/'));
-      if (std::ifstream("/sys/fs/cgroup" + group + "/cpu.max") >> quota >> period) limit(quota, period);
-    }
-  }
-  return cores;
-}
-
 }  // namespace
 
 int available_cores() {
   cpu_set_t mask;
   const int allowed = sched_getaffinity(0, sizeof(mask), &mask) == 0 ? CPU_COUNT(&mask) : 1;
-  return std::min(allowed, quota_cores());
+  return static_cast<int>(std::min<int64_t>(allowed, cpu_quota().value_or(kMaxThreads)));
 }
 
 /// A cache line can take 200 ns to reach another core, so a job is handed over and reported done in one line per

@@ -1,9 +1,15 @@
 #include "base/thread_pool.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <chrono>
+#include <fstream>
+#include <map>
 #include <thread>
 
+#include "base/cpu_quota.h"
+#include "base/format.h"
 #include "support/testing.h"
 
 namespace camshaft::test {
@@ -25,6 +31,35 @@ TEST(ThreadPool, RunsEachTaskOnceForSeveralCallers) {
   ThreadPool pool(3);
   const std::jthread other([&] { expect_each_task_once(pool, 5000); });
   expect_each_task_once(pool, 5000);
+}
+
+TEST(CpuQuota, IsTheTightestOfItsGroups) {
+  struct Case {
+    std::string_view membership;
+    std::map<std::string, std::string> files;
+    std::optional<int64_t> cores;
+  };
+  const Case cases[] = {
+      {"", {}, std::nullopt},
+      {"0::/\n", {{"cpu.max", "max 100000"}}, std::nullopt},
+      {"0::/\n", {{"cpu.max", "100000 100000"}}, 1},
+      {"0::/\n", {{"cpu.max", "20000 100000"}}, 1},
+      {"0::/a/b:c\n", {{"a/cpu.max", "250000 100000"}, {"a/b:c/cpu.max", "400000 100000"}, {"d/cpu.max", "1 1"}}, 2},
+      {"4:cpu,cpuacct:/\n", {{"cpu/cpu.cfs_quota_us", "-1"}, {"cpu/cpu.cfs_period_us", "100000"}}, std::nullopt},
+      {"4:cpu,cpuacct:/outside\n", {{"cpu/cpu.cfs_quota_us", "300000"}, {"cpu/cpu.cfs_period_us", "100000"}}, 3},
+      {"3:cpuset:/\n1:cpu:/a\n0::/\n", {{"cpu/a/cpu.cfs_quota_us", "5000"}, {"cpu/a/cpu.cfs_period_us", "5000"}}, 1},
+  };
+  const std::filesystem::path root = std::filesystem::temp_directory_path() / format("camshaft-quota-{}", getpid());
+  const auto write = [](const std::filesystem::path& path, std::string_view text) {
+    std::filesystem::create_directories(path.parent_path());
+    std::ofstream(path) << text;
+  };
+  for (const Case& c : cases) {
+    write(root / "proc/self/cgroup", c.membership);
+    for (const auto& [name, text] : c.files) write(root / "sys/fs/cgroup" / name, text);
+    EXPECT_EQ(cpu_quota(root), c.cores) << c.membership;
+    std::filesystem::remove_all(root);
+  }
 }
 
 TEST(ThreadPool, WakesWorkersThatHaveFallenAsleep) {
