@@ -103,9 +103,13 @@ Value arg_reduce(Fn fn, Value x, int64_t axis, bool keep_dims, bool last_of_ties
   require(module, x.dim(axis), Relation::kAtLeast, 1, "size of the axis to search");
   Value is_best = equal(x, reduce(fn, x, {axis}, kKeepDims));
   if (is_float(x.dtype())) is_best = is_best | is_nan(x);
-  const Value positions = iota_along(module, x.dim(axis), static_cast<int>(axis), x.rank());
-  const Value loser = integer_scalar(module, DType::kI64, last_of_ties ? -1 : Dim::kHighest);
-  return reduce(last_of_ties ? Fn::kMax : Fn::kMin, where(is_best, positions, loser), {axis}, keep_dims);
+  // Where float32 holds every position, it is searched several times as fast as int64.
+  constexpr int64_t kExactFloats = 1 << 24;
+  const bool fits_floats = x.dim(axis).upper() <= kExactFloats;
+  const DType dtype = fits_floats ? DType::kF32 : DType::kI64;
+  const Value positions = cast(iota_along(module, x.dim(axis), static_cast<int>(axis), x.rank()), dtype);
+  const Value loser = integer_scalar(module, dtype, last_of_ties ? -1 : fits_floats ? kExactFloats : Dim::kHighest);
+  return cast(reduce(last_of_ties ? Fn::kMax : Fn::kMin, where(is_best, positions, loser), {axis}, keep_dims), DType::kI64);
 }
 
 Value cumulative(Fn fn, Value x, int64_t axis, bool exclusive, bool reverse) {

@@ -1,5 +1,6 @@
 // Elementwise functions and conversions.
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "backend/cpu/dispatch.h"
@@ -94,6 +95,45 @@ HWY_INLINE F within(F a) {
   return is_within ? kVector(kF, a) : apply_to_lanes(kScalar, a);
 }
 
+HWY_NOINLINE F power_of_each_lane(F base, F exponent) {
+  float bases[kLanes];
+  float exponents[kLanes];
+  hn::StoreU(base, kF, bases);
+  hn::StoreU(exponent, kF, exponents);
+  std::transform(bases, bases + kLanes, exponents, bases, scalar::pow<float>);
+  return hn::LoadU(kF, bases);
+}
+
+/// For a normal, positive base and a finite exponent. The base is 2^e m, with m near 1. The product of e with the
+/// exponent may be large, so its rounding error is kept.
+HWY_INLINE F positive_power(F base, F exponent) {
+  const I e = hn::ShiftRight<23>(hn::Sub(hn::BitCast(kI, base), hn::BitCast(kI, hn::Set(kF, 0.70710678F))));
+  const F m = hn::BitCast(kF, hn::Sub(hn::BitCast(kI, base), hn::ShiftLeft<23>(e)));
+  const F s = hn::Div(hn::Sub(m, hn::Set(kF, 1.0F)), hn::Add(m, hn::Set(kF, 1.0F)));
+  constexpr float kTwice = 2 * kLog2OfE;
+  const F log2_m = hn::Mul(s, polynomial(kF, hn::Mul(s, s), kTwice, kTwice / 3, kTwice / 5, kTwice / 7, kTwice / 9));
+  // e has at most eight bits, so its product with the exponent's first twelve is exact.
+  const F upper = hn::And(exponent, hn::BitCast(kF, hn::Set(kI, ~0xfff)));
+  const F large = hn::Mul(hn::ConvertTo(kF, e), upper);
+  const F small = hn::MulAdd(hn::ConvertTo(kF, e), hn::Sub(exponent, upper), hn::Mul(exponent, log2_m));
+  const F n = hn::Round(hn::Add(large, small));
+  return times_power_of_two(kF, exp2_of_fraction(kF, hn::Add(hn::Sub(large, n), small)), clamp(kF, n, -160.0F, 160.0F));
+}
+
+/// Errors grow with the exponent. A vector with a large one, or with any special case but a zero base, is left to
+/// the scalar function.
+HWY_INLINE F power(F base, F exponent) {
+  const F size = hn::Abs(base);
+  const F half = hn::Mul(exponent, hn::Set(kF, 0.5F));
+  const auto is_whole = hn::Eq(hn::Round(exponent), exponent);
+  const auto vanishes = hn::And(hn::Eq(base, hn::Zero(kF)), hn::Gt(exponent, hn::Zero(kF)));
+  const auto is_normal = hn::And(hn::Ge(size, hn::Set(kF, std::numeric_limits<float>::min())), hn::IsFinite(base));
+  const auto is_usual = hn::Or(vanishes, hn::And(is_normal, hn::Or(hn::Gt(base, hn::Zero(kF)), is_whole)));
+  if (!hn::AllTrue(kF, hn::And(is_usual, hn::Le(hn::Abs(exponent), hn::Set(kF, 8.0F))))) return power_of_each_lane(base, exponent);
+  const F result = hn::IfThenZeroElse(vanishes, positive_power(size, exponent));
+  return hn::IfThenElse(hn::AndNot(hn::Eq(hn::Round(half), half), is_whole), hn::CopySignToAbs(result, base), result);
+}
+
 // clang-format off
 template <class V> HWY_INLINE V add(V a, V b) { return hn::Add(a, b); }
 template <class V> HWY_INLINE V sub(V a, V b) { return hn::Sub(a, b); }
@@ -139,6 +179,7 @@ MapFunction shared_map(Fn fn) {
 MapFunction float_map(Fn fn) {
   switch (fn) {
     case Fn::kDiv: return map_of<divide>();
+    case Fn::kPow: return map_of<power>();
     case Fn::kMin: return map_of<minimum<F>>();
     case Fn::kMax: return map_of<maximum<F>>();
     case Fn::kLessEqual: return map_of<float_less_equal>();

@@ -64,6 +64,28 @@ TEST_P(EveryBackend, FloatFunctionsAreAccurateAtEveryMagnitude) {
   }
 }
 
+TEST_P(EveryBackend, PowersAreAccurateAtEveryMagnitude) {
+  const Model model = trace({f32("n"), f32()}, [](const Values& in) { return Values{pow(in[0], in[1])}; });
+  const Engine engine = compile(model(), GetParam());
+  std::vector<double> bases = {kNan, kInfinity, -kInfinity, 1e-42};
+  for (const double sign : {1, -1}) {
+    for (double x = 1e-37; x < 3e38; x *= x > 0.1 && x < 10 ? 1.01 : 2.3) bases.push_back(sign * x);
+    bases.insert(bases.end() - 99, {sign * 0.0, sign});
+  }
+  for (const double exponent : {0.0, 0.5, -0.75, 1 / 2.2, 2.4, 4.0, 5.0, -3.0, -7.9, 30.0, kInfinity, kNan}) {
+    const std::vector<Tensor> inputs = {vector_of(kF32, bases), from_doubles(kF32, {}, std::array{exponent})};
+    const std::vector<double> values = to_doubles(run(engine, inputs)[0]);
+    const std::vector<double> exact = to_doubles(run_reference(model, inputs)[0]);
+    for (size_t i = 0; i < bases.size(); ++i) {
+      SCOPED_TRACE(format("{} ^ {}", bases[i], exponent));
+      if (std::isnan(values[i]) && std::isnan(exact[i])) continue;
+      ASSERT_EQ(std::signbit(values[i]), std::signbit(exact[i]));
+      if (values[i] == exact[i]) continue;
+      ASSERT_NEAR(values[i], exact[i], allowed_error(Fn::kPow, bases[i], exact[i]));
+    }
+  }
+}
+
 TEST_P(EveryBackend, BinaryFunctionsMatchInEveryType) {
   const std::vector<double> floats = {0,          -0.0, 1, -1, 2.5, -3, 7,  kNan, kInfinity,
                                       -kInfinity, 0.25, 3, -2, 5,   6,  -7, 9};
