@@ -33,7 +33,8 @@ std::optional<int64_t> cpu_quota(const fs::path& root) {
     const fs::path top = root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu");
     // A container may see its own group as the top, under a name that exists only outside it.
     for (fs::path group = fs::path(name).relative_path();; group = group.parent_path()) {
-      if (const std::optional<int64_t> quota = quota_of(top / group)) tightest = std::min(*quota, tightest.value_or(*quota));
+      if (const std::optional<int64_t> quota = quota_of(top / group))
+        tightest = std::min(*quota, tightest.value_or(*quota));
       if (group.empty()) break;
     }
   }

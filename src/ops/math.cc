@@ -109,7 +109,8 @@ Value arg_reduce(Fn fn, Value x, int64_t axis, bool keep_dims, bool last_of_ties
   const DType dtype = fits_floats ? DType::kF32 : DType::kI64;
   const Value positions = cast(iota_along(module, x.dim(axis), static_cast<int>(axis), x.rank()), dtype);
   const Value loser = integer_scalar(module, dtype, last_of_ties ? -1 : fits_floats ? kExactFloats : Dim::kHighest);
-  return cast(reduce(last_of_ties ? Fn::kMax : Fn::kMin, where(is_best, positions, loser), {axis}, keep_dims), DType::kI64);
+  return cast(reduce(last_of_ties ? Fn::kMax : Fn::kMin, where(is_best, positions, loser), {axis}, keep_dims),
+              DType::kI64);
 }
 
 Value cumulative(Fn fn, Value x, int64_t axis, bool exclusive, bool reverse) {

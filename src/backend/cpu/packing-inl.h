@@ -33,14 +33,15 @@ HWY_INLINE void transpose_strip(const float* source, int64_t source_stride, floa
   }
 }
 
-inline void pack_panel(const RightMatrix& source, int64_t depth, int64_t columns, float* panel) {
+inline void pack_panel(const RightMatrix& matrix, int64_t depth, int64_t columns, float* panel) {
+  // A copy is not read again after each store.
+  const RightMatrix source = matrix;
   const int64_t width = round_up(columns, kLanes);
   if (source.column_stride == 1) {
     for (int64_t k = 0; k < depth; ++k) {
-      for (int64_t n = 0; n < columns; n += kLanes) {
-        const F values = load_first(kF, source.data + k * source.depth_stride + n, std::min(columns - n, kLanes));
-        hn::StoreU(values, kF, panel + k * width + n);
-      }
+      const float* row = source.data + k * source.depth_stride;
+      for_each_vector(columns, [=](int64_t n, int64_t count)
+                                   HWY_ATTR { hn::StoreU(load_first(kF, row + n, count), kF, panel + k * width + n); });
     }
     return;
   }

@@ -8,6 +8,8 @@ namespace {
 
 // A part of a panel, the part that is being fetched and a block of rows share the second-level cache.
 constexpr int64_t kPartDepth = 768;
+// Paired panels are half as wide.
+constexpr int64_t kPairedPartDepth = 2 * kPartDepth;
 constexpr int64_t kBlockFloats = 128 * 1024;
 // Weights of this size stay there from block to block.
 constexpr int64_t kResidentFloats = 64 * 1024;
@@ -27,9 +29,10 @@ class Parts {
   explicit Parts(const PanelProduct& product) : run_step_(product.left.runs), depth_step_(product.depth) {
     const int64_t runs = product.left.runs;
     const int64_t depth = product.depth;
-    if (runs * depth <= kPartDepth || product.rows <= kTileRows) return;
-    run_step_ = divide_up(runs, divide_up(runs, std::max<int64_t>(kPartDepth / depth, 1)));
-    depth_step_ = round_up(divide_up(depth, divide_up(depth, kPartDepth)), kPairedGroup);
+    const int64_t most = product.column_terms != nullptr ? kPairedPartDepth : kPartDepth;
+    if (runs * depth <= most || product.rows <= kTileRows) return;
+    run_step_ = divide_up(runs, divide_up(runs, std::max<int64_t>(most / depth, 1)));
+    depth_step_ = round_up(divide_up(depth, divide_up(depth, most)), kPairedGroup);
     per_run_ = divide_up(depth, depth_step_);
     count_ = divide_up(runs, run_step_) * per_run_;
   }
@@ -79,7 +82,7 @@ void multiply_strip(int64_t count, ProductOf product_of, Upcoming upcoming, Mult
 }
 
 int64_t part_floats(const PackedWeights& weights, const Panel& panel) {
-  return std::min(weights.depth, kPartDepth) * panel.width;
+  return std::min(weights.depth, weights.pairing.size > 0 ? kPairedPartDepth : kPartDepth) * panel.width;
 }
 
 }  // namespace
@@ -176,7 +179,7 @@ ProductKernel::Plan ProductKernel::plan(const Frame& frame) const {
   const int64_t column_work = std::max<int64_t>(plan.runs * plan.depth, 1) * plan.panels.total_width();
   if (is_worth_sharing_product(batches * std::max(plan.rows, kTileRows) * column_work)) plan.threads = threads;
   plan.pairs = paired_ && packed_ != nullptr && packed_->pairing.size > 0 && plan.rows >= kLeastPairedRows;
-  if (packed_ != nullptr && (!writer_.is_direct() || (plan.pairs && packed_->depth > kPartDepth)))
+  if (packed_ != nullptr && (!writer_.is_direct() || plan.pairs))
     plan.strip = divide_up(kStripColumns, round_up(plan.panels[0].columns, gemm_.lanes));
   if (plan.rows > kLeastBlockRows) {
     const int64_t fitting = kBlockFloats / std::max<int64_t>(plan.depth * (plan.pairs ? plan.runs : groups_), 1);

@@ -129,7 +129,8 @@ HWY_INLINE F power(F base, F exponent) {
   const auto vanishes = hn::And(hn::Eq(base, hn::Zero(kF)), hn::Gt(exponent, hn::Zero(kF)));
   const auto is_normal = hn::And(hn::Ge(size, hn::Set(kF, std::numeric_limits<float>::min())), hn::IsFinite(base));
   const auto is_usual = hn::Or(vanishes, hn::And(is_normal, hn::Or(hn::Gt(base, hn::Zero(kF)), is_whole)));
-  if (!hn::AllTrue(kF, hn::And(is_usual, hn::Le(hn::Abs(exponent), hn::Set(kF, 8.0F))))) return power_of_each_lane(base, exponent);
+  if (!hn::AllTrue(kF, hn::And(is_usual, hn::Le(hn::Abs(exponent), hn::Set(kF, 8.0F)))))
+    return power_of_each_lane(base, exponent);
   const F result = hn::IfThenZeroElse(vanishes, positive_power(size, exponent));
   return hn::IfThenElse(hn::AndNot(hn::Eq(hn::Round(half), half), is_whole), hn::CopySignToAbs(result, base), result);
 }
