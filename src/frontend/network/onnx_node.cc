@@ -30,12 +30,16 @@ const Registration<OnnxNode> kOnnxNode({
 }  // namespace
 
 const std::vector<int>& OnnxNode::shape_inputs() const {
+  // clang-format off
   static const std::map<std::string, std::vector<int>> kByOperator = {
-      {"ConstantOfShape", {0}}, {"CumSum", {1}},  {"Expand", {1}},  {"OneHot", {1}},    {"Pad", {1, 3}},
-      {"Range", {0, 1, 2}},     {"Reduce", {1}},  {"Reshape", {1}}, {"Resize", {2, 3}}, {"Slice", {1, 2, 3, 4}},
-      {"Split", {1}},           {"Squeeze", {1}}, {"Tile", {1}},    {"TopK", {1}},      {"Unsqueeze", {1}},
-      {"Upsample", {1}},        {"", {}},
+      {"AffineGrid", {1}}, {"BlackmanWindow", {0}}, {"CenterCropPad", {1}}, {"Col2Im", {1, 2}},
+      {"ConstantOfShape", {0}}, {"CumProd", {1}}, {"CumSum", {1}}, {"DFT", {1, 2}}, {"Dropout", {2}}, {"Expand", {1}},
+      {"HammingWindow", {0}}, {"HannWindow", {0}}, {"MaxUnpool", {2}}, {"MelWeightMatrix", {0, 1}}, {"OneHot", {1}},
+      {"Pad", {1, 3}}, {"Range", {0, 1, 2}}, {"Reduce", {1}}, {"Reshape", {1}}, {"Resize", {2, 3}},
+      {"Slice", {1, 2, 3, 4}}, {"Split", {1}}, {"Squeeze", {1}}, {"STFT", {1, 3}}, {"Tile", {1}}, {"TopK", {1}},
+      {"Unsqueeze", {1}}, {"Upsample", {1}}, {"", {}},
   };
+  // clang-format on
   const auto found = kByOperator.find(op_type.starts_with("Reduce") ? "Reduce" : op_type);
   return found == kByOperator.end() ? kByOperator.at("") : found->second;
 }

@@ -29,7 +29,7 @@ class Importer {
       for (const onnx::Node* node : model_->dependencies().needed(graph_)) {
         current = node;
         const Layer layer = add_node(*node);
-        if (infers_types) layer.output().dtype();
+        infers_types = infers_types && is_inferable(layer);
       }
       current = nullptr;
       for (const TensorInfo& output : graph_.outputs) add_output(output.name);
@@ -40,6 +40,15 @@ class Importer {
   }
 
  private:
+  /// Not if that takes an input's fixed shape, which an edit or a profile may yet give.
+  static bool is_inferable(const Layer& layer) try {
+    layer.output().dtype();
+    return true;
+  } catch (const Error& error) {
+    if (error.code() != Code::kFailedPrecondition) throw;
+    return false;
+  }
+
   ParserError error_at(const onnx::Node* node, Code code, const std::string& message) const {
     if (node == nullptr) return {code, message};
     return {code, message, static_cast<int>(node - graph_.nodes.data()), onnx::display_name(*node), node->op_type};

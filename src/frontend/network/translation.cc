@@ -5,6 +5,7 @@
 #include "frontend/network/editor.h"
 #include "frontend/network/lowering.h"
 #include "frontend/network/manifest.h"
+#include "frontend/network/type_queries.h"
 #include "ops/emit.h"
 #include "ops/inputs.h"
 #include "ops/math.h"
@@ -181,7 +182,7 @@ std::unique_ptr<Module> translate(const Network& network, const BuilderConfig& c
   try {
     return Translator(network.editor(), config).translate();
   } catch (const MissingFacts& missing) {
-    reject("{} when building, so it cannot come from an input", missing.reason);
+    reject("{}", explain(missing));
   }
 }
 

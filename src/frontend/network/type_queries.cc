@@ -22,7 +22,8 @@ Type TypeQueries::type_of(int tensor) {
   } catch (const Error& error) {
     fail(error.code(), "the type and shape of tensor '{}' cannot be inferred: {}", record.name, error.what());
   } catch (const MissingFacts& missing) {
-    reject("the type and shape of tensor '{}' cannot be inferred: {}", record.name, missing.reason);
+    fail(Code::kFailedPrecondition, "the type and shape of tensor '{}' cannot be inferred: {}", record.name,
+         explain(missing));
   }
 }
 
@@ -61,6 +62,7 @@ Value TypeQueries::declare(const TensorRecord& input) {
     type.shape[axis] = module_->new_symbol(name);
     if (!name.empty()) type.shape[axis] = named_sizes_.emplace(name, type.shape[axis]).first->second;
   }
+  module_->inputs.push_back({.info = {.name = input.name}, .type = type});
   return module_->add_parameter(module_->main, type);
 }
 
@@ -83,6 +85,14 @@ std::optional<bool> TypeQueries::known_condition(const RegionRecord& conditional
     if (const std::optional<double> value = ops::known_scalar(value_of(layer.inputs[0]))) return *value != 0;
   }
   return std::nullopt;
+}
+
+std::string explain(const MissingFacts& missing) {
+  const auto remedy = [](const auto& fact) {
+    return format("input '{}' must {}", fact.first,
+                  fact.second == Fact::kValue ? "be a constant" : "have a fixed shape");
+  };
+  return format("{} when building, so {}", missing.reason, join(missing.facts, " and ", remedy));
 }
 
 Sizes declared_sizes(const Shape& shape) {

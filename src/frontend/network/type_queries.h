@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "frontend/network/definition.h"
-#include "ir/graph.h"
+#include "ops/inputs.h"
 
 namespace camshaft::network {
 
@@ -14,7 +14,8 @@ class TypeQueries {
  public:
   explicit TypeQueries(const Definition& network) : network_(network) {}
 
-  /// Throws, naming the tensor, if it cannot be inferred.
+  /// Throws, naming the tensor, if it cannot be inferred: Code::kFailedPrecondition if it would be, were some inputs
+  /// fixed.
   Type type_of(int tensor);
   /// Call it when the tensor, or the layer that gives it, has changed.
   void forget(int tensor);
@@ -30,6 +31,9 @@ class TypeQueries {
   std::unordered_map<int, Value> values_;
   std::map<std::string, Dim> named_sizes_;
 };
+
+/// What a layer needs to know, and which inputs keep it from that.
+std::string explain(const MissingFacts& missing);
 
 /// With TensorInfo::kDynamic for what is not constant.
 Sizes declared_sizes(const Shape& shape);

@@ -210,3 +210,10 @@ def test_nms_with_boxes_for_each_class_and_a_candidate_limit(net):
     layer = net.add_nms(net.input(boxes), net.input(scores), net.constant(i32(5)), trt.int64)
     layer.topk_box_limit = 4
     assert_close(net.run(layer)[0], [[0, 0, 0], [0, 1, 0], [0, 0, 1]])
+
+
+def test_axes_to_squeeze_cannot_be_an_input(net):
+    layer = net.add_squeeze(net.input(randn(1, 3)), net.input(i32([0]), name="axes"))
+    for needs_the_axes in (lambda: layer.get_output(0).shape, lambda: net.plan(layer)):
+        with pytest.raises(trt.Error, match="needs its axes.*input 'axes' must be a constant"):
+            needs_the_axes()

@@ -175,3 +175,36 @@ def test_a_refit_warns_of_weights_that_overflow_float16(net, validates):
     refitter.set_named_weights("matrix", f32([1, 2, 3, -7e4]))
     refitter.refit_cuda_engine()
     assert ((trt.Logger.WARNING, "the weights 'matrix' exceed the range of float16") in net.log.lines) == validates
+
+
+def test_a_model_that_needs_a_fixed_shape_parses_and_builds_once_it_has_one(net):
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", 3])
+    graph = helper.make_graph(
+        [helper.make_node("Squeeze", ["x"], ["y"])], "g", [x], [helper.make_empty_tensor_value_info("y")]
+    )
+    assert trt.OnnxParser(net.network, net.log).parse(helper.make_model(graph).SerializeToString())
+    net.profile.set_shape("x", (1, 3), (1, 3), (2, 3))
+    for needs_the_rank in (lambda: net.get_output(0).shape, net.plan):
+        with pytest.raises(trt.Error, match="which sizes are 1.*input 'x' must have a fixed shape"):
+            needs_the_rank()
+    net.profile.set_shape("x", (1, 3), (1, 3), (1, 3))
+    assert net.engine().get_tensor_shape("y") == (3,)
+    net.get_input(0).shape = (1, 3)
+    assert net.get_output(0).shape == (3,)
+
+
+def test_initializers_that_steer_a_transform_are_not_refittable(net):
+    x, steering = randn(2, 6, 1), {"length": np.array(4), "axis": np.array(1)}
+    nodes = [helper.make_node("Mul", ["x", "gain"], ["loud"]), helper.make_node("DFT", ["loud", *steering], ["y"])]
+    constants = [numpy_helper.from_array(value, name) for name, value in (steering | {"gain": f32(2)}).items()]
+    declared = (
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, x.shape)],
+        [helper.make_empty_tensor_value_info("y")],
+    )
+    model = helper.make_model(helper.make_graph(nodes, "g", *declared, constants))
+    assert trt.OnnxParser(net.network, net.log).parse(model.SerializeToString())
+    net.config.set_flag(trt.BuilderFlag.REFIT)
+    engine = net.engine()
+    assert trt.Refitter(engine).get_all_weights() == ["gain"]
+    want = np.fft.fft(2 * x[..., 0], 4)
+    assert_close(run(engine.create_execution_context(), {"x": x})[0], np.stack([want.real, want.imag], -1))
