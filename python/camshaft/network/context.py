@@ -88,6 +88,9 @@ class IExecutionContext(Settable):
         self._listener: IDebugListener | None = None
         self._emits_profile = True
 
+    def _report(self, error: Error) -> None:
+        super()._report(Error(error.code, f"context {self.name!r}: {error.message}") if self.name else error)
+
     def get_runtime_config(self) -> "IRuntimeConfig":
         return self.runtime_config
 

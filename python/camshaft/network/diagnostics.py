@@ -5,11 +5,10 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable
-from enum import IntEnum
 from typing import Any, TypeVar
 
 from camshaft._errors import Code, Error
-from camshaft.network.enums import ErrorCodeTRT
+from camshaft.network.enums import ErrorCodeTRT, NamedEnum
 
 Self = TypeVar("Self")
 
@@ -17,7 +16,7 @@ Self = TypeVar("Self")
 class ILogger:
     """Subclass it and define `log`, which any thread may call."""
 
-    class Severity(IntEnum):
+    class Severity(NamedEnum):
         INTERNAL_ERROR = 0
         ERROR = 1
         WARNING = 2

@@ -200,9 +200,13 @@ class ICudaEngine(Settable):
     def create_runtime_config(self) -> IRuntimeConfig:
         return IRuntimeConfig(self)
 
-    def create_execution_context(self, strategy: _Strategy | IRuntimeConfig = _Strategy.STATIC) -> IExecutionContext:
+    def create_execution_context(
+        self, strategy: _Strategy | IRuntimeConfig = _Strategy.STATIC, runtime_config: IRuntimeConfig | None = None
+    ) -> IExecutionContext:
         if isinstance(strategy, IRuntimeConfig):
             config = strategy
+        elif runtime_config is not None:
+            config = runtime_config
         else:
             config = IRuntimeConfig(self)
             config.set_execution_context_allocation_strategy(strategy)

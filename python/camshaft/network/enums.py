@@ -3,7 +3,17 @@
 from enum import IntEnum
 
 
-class LayerType(IntEnum):
+class NamedEnum(IntEnum):
+    """Prints as TensorRT's do, such as "DataType.FLOAT"."""
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__}.{self.name}"
+
+    def __format__(self, format_spec: str) -> str:
+        return format(str(self), format_spec)
+
+
+class LayerType(NamedEnum):
     CONVOLUTION = 0
     CAST = 1
     ACTIVATION = 2
@@ -65,14 +75,14 @@ class LayerType(IntEnum):
     ONNX_NODE = 100
 
 
-class NetworkDefinitionCreationFlag(IntEnum):
+class NetworkDefinitionCreationFlag(NamedEnum):
     """Every network has both properties, whatever its flags."""
 
     EXPLICIT_BATCH = 0
     STRONGLY_TYPED = 1
 
 
-class TensorFormat(IntEnum):
+class TensorFormat(NamedEnum):
     LINEAR = 0
     CHW2 = 1
     HWC8 = 2
@@ -88,12 +98,12 @@ class TensorFormat(IntEnum):
     DHWC = 12
 
 
-class TensorLocation(IntEnum):
+class TensorLocation(NamedEnum):
     DEVICE = 0
     HOST = 1
 
 
-class ActivationType(IntEnum):
+class ActivationType(NamedEnum):
     RELU = 0
     SIGMOID = 1
     TANH = 2
@@ -110,7 +120,7 @@ class ActivationType(IntEnum):
     GELU_TANH = 13
 
 
-class UnaryOperation(IntEnum):
+class UnaryOperation(NamedEnum):
     EXP = 0
     LOG = 1
     SQRT = 2
@@ -138,7 +148,7 @@ class UnaryOperation(IntEnum):
     ISNAN = 24
 
 
-class ElementWiseOperation(IntEnum):
+class ElementWiseOperation(NamedEnum):
     SUM = 0
     PROD = 1
     MAX = 2
@@ -155,13 +165,13 @@ class ElementWiseOperation(IntEnum):
     LESS = 13
 
 
-class ScaleMode(IntEnum):
+class ScaleMode(NamedEnum):
     UNIFORM = 0
     CHANNEL = 1
     ELEMENTWISE = 2
 
 
-class ReduceOperation(IntEnum):
+class ReduceOperation(NamedEnum):
     SUM = 0
     PROD = 1
     MAX = 2
@@ -170,59 +180,59 @@ class ReduceOperation(IntEnum):
     NONE = 5
 
 
-class CumulativeOperation(IntEnum):
+class CumulativeOperation(NamedEnum):
     SUM = 0
 
 
-class TopKOperation(IntEnum):
+class TopKOperation(NamedEnum):
     MAX = 0
     MIN = 1
 
 
-class MatrixOperation(IntEnum):
+class MatrixOperation(NamedEnum):
     NONE = 0
     TRANSPOSE = 1
     VECTOR = 2
 
 
-class PaddingMode(IntEnum):
+class PaddingMode(NamedEnum):
     EXPLICIT_ROUND_DOWN = 0
     EXPLICIT_ROUND_UP = 1
     SAME_UPPER = 2
     SAME_LOWER = 3
 
 
-class PoolingType(IntEnum):
+class PoolingType(NamedEnum):
     MAX = 0
     AVERAGE = 1
     MAX_AVERAGE_BLEND = 2
 
 
-class InterpolationMode(IntEnum):
+class InterpolationMode(NamedEnum):
     NEAREST = 0
     LINEAR = 1
     CUBIC = 2
 
 
-class ResizeCoordinateTransformation(IntEnum):
+class ResizeCoordinateTransformation(NamedEnum):
     ALIGN_CORNERS = 0
     ASYMMETRIC = 1
     HALF_PIXEL = 2
 
 
-class ResizeSelector(IntEnum):
+class ResizeSelector(NamedEnum):
     FORMULA = 0
     UPPER = 1
 
 
-class ResizeRoundMode(IntEnum):
+class ResizeRoundMode(NamedEnum):
     HALF_UP = 0
     HALF_DOWN = 1
     FLOOR = 2
     CEIL = 3
 
 
-class SampleMode(IntEnum):
+class SampleMode(NamedEnum):
     STRICT_BOUNDS = 0
     WRAP = 1
     CLAMP = 2
@@ -230,54 +240,54 @@ class SampleMode(IntEnum):
     REFLECT = 4
 
 
-class GatherMode(IntEnum):
+class GatherMode(NamedEnum):
     DEFAULT = 0
     ELEMENT = 1
     ND = 2
 
 
-class ScatterMode(IntEnum):
+class ScatterMode(NamedEnum):
     ELEMENT = 0
     ND = 1
 
 
-class FillOperation(IntEnum):
+class FillOperation(NamedEnum):
     LINSPACE = 0
     RANDOM_UNIFORM = 1
     RANDOM_NORMAL = 2
 
 
-class BoundingBoxFormat(IntEnum):
+class BoundingBoxFormat(NamedEnum):
     CORNER_PAIRS = 0
     CENTER_SIZES = 1
 
 
-class AttentionNormalizationOp(IntEnum):
+class AttentionNormalizationOp(NamedEnum):
     NONE = 0
     SOFTMAX = 1
 
 
-class CausalMaskKind(IntEnum):
+class CausalMaskKind(NamedEnum):
     NONE = 0
     UPPER_LEFT = 1
     LOWER_RIGHT = 2
 
 
-class AttentionIOForm(IntEnum):
+class AttentionIOForm(NamedEnum):
     PADDED_BHND = 0
     PACKED_NHD = 1
 
 
-class KVCacheMode(IntEnum):
+class KVCacheMode(NamedEnum):
     LINEAR = 0
 
 
-class MoEActType(IntEnum):
+class MoEActType(NamedEnum):
     NONE = 0
     SILU = 1
 
 
-class CollectiveOperation(IntEnum):
+class CollectiveOperation(NamedEnum):
     ALL_REDUCE = 0
     ALL_GATHER = 1
     BROADCAST = 2
@@ -288,18 +298,18 @@ class CollectiveOperation(IntEnum):
     SCATTER = 7
 
 
-class TripLimit(IntEnum):
+class TripLimit(NamedEnum):
     COUNT = 0
     WHILE = 1
 
 
-class LoopOutput(IntEnum):
+class LoopOutput(NamedEnum):
     LAST_VALUE = 0
     CONCATENATE = 1
     REVERSE = 2
 
 
-class BuilderFlag(IntEnum):
+class BuilderFlag(NamedEnum):
     FP16 = 0
     INT8 = 1
     DEBUG = 2
@@ -314,17 +324,17 @@ class BuilderFlag(IntEnum):
     REQUIRE_USER_ALLOCATION = 28
 
 
-class MemoryPoolType(IntEnum):
+class MemoryPoolType(NamedEnum):
     WORKSPACE = 0
 
 
-class ProfilingVerbosity(IntEnum):
+class ProfilingVerbosity(NamedEnum):
     LAYER_NAMES_ONLY = 0
     NONE = 1
     DETAILED = 2
 
 
-class ComputeCapability(IntEnum):
+class ComputeCapability(NamedEnum):
     NONE = 0
     CURRENT = 1
     SM80 = 80
@@ -335,49 +345,49 @@ class ComputeCapability(IntEnum):
     SM120 = 120
 
 
-class TensorIOMode(IntEnum):
+class TensorIOMode(NamedEnum):
     NONE = 0
     INPUT = 1
     OUTPUT = 2
 
 
-class ExecutionContextAllocationStrategy(IntEnum):
+class ExecutionContextAllocationStrategy(NamedEnum):
     STATIC = 0
     ON_PROFILE_CHANGE = 1
     USER_MANAGED = 2
 
 
-class CudaGraphStrategy(IntEnum):
+class CudaGraphStrategy(NamedEnum):
     DISABLED = 0
     WHOLE_GRAPH_CAPTURE = 1
 
 
-class SerializationFlag(IntEnum):
+class SerializationFlag(NamedEnum):
     EXCLUDE_WEIGHTS = 0
 
 
-class EngineStat(IntEnum):
+class EngineStat(NamedEnum):
     TOTAL_WEIGHTS_SIZE = 0
     STRIPPED_WEIGHTS_SIZE = 1
 
 
-class EngineValidity(IntEnum):
+class EngineValidity(NamedEnum):
     VALID = 0
     SUBOPTIMAL = 1
     INVALID = 2
 
 
-class EngineInvalidityDiagnostics(IntEnum):
+class EngineInvalidityDiagnostics(NamedEnum):
     VERSION_MISMATCH = 1
     MALFORMED_ENGINE = 32
 
 
-class LayerInformationFormat(IntEnum):
+class LayerInformationFormat(NamedEnum):
     ONELINE = 0
     JSON = 1
 
 
-class WeightsRole(IntEnum):
+class WeightsRole(NamedEnum):
     KERNEL = 0
     BIAS = 1
     SHIFT = 2
@@ -386,7 +396,7 @@ class WeightsRole(IntEnum):
     ANY = 5
 
 
-class ErrorCodeTRT(IntEnum):
+class ErrorCodeTRT(NamedEnum):
     """What an error recorder is told."""
 
     SUCCESS = 0
@@ -402,7 +412,7 @@ class ErrorCodeTRT(IntEnum):
     UNSUPPORTED_STATE = 10
 
 
-class ErrorCode(IntEnum):
+class ErrorCode(NamedEnum):
     """Why an ONNX model was refused."""
 
     SUCCESS = 0

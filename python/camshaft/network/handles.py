@@ -80,6 +80,11 @@ class ITensor(NetworkPart):
     def location(self) -> TensorLocation:
         return TensorLocation(self.is_shape_tensor)
 
+    @location.setter
+    def location(self, location: TensorLocation) -> None:
+        if location != self.location:
+            raise Error(Code.InvalidArgument, f"tensor {self.name!r}: only shape tensors lie on the host, and all do")
+
     @property
     def is_network_input(self) -> bool:
         return self._handle.is_network_input
@@ -218,6 +223,12 @@ class ILayer(LayerBase):
         if kind is not None:
             cls._kind = kind
             cls._classes[kind] = cls
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # TensorRT's programs cast a layer of `get_layer` this way, and its `type` is then the function.
+        if name == "__class__" and self._network._listed_layers.get(self._handle.index) is self:
+            del self._network._listed_layers[self._handle.index]
+        super().__setattr__(name, value)
 
     @property
     def type(self) -> Any:

@@ -4,7 +4,6 @@ import ctypes
 import math
 import operator
 from collections.abc import Iterable
-from enum import IntEnum
 from typing import Any, SupportsIndex
 
 import ml_dtypes
@@ -13,9 +12,10 @@ from numpy.typing import NDArray
 
 from camshaft._core import network as _native
 from camshaft._errors import Code, Error
+from camshaft.network.enums import NamedEnum
 
 
-class DataType(IntEnum):
+class DataType(NamedEnum):
     FLOAT = 0
     HALF = 1
     INT8 = 2

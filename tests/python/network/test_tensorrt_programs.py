@@ -219,3 +219,27 @@ def test_a_network_by_layers():
     profile.set_shape("images", images.shape, images.shape, (2, 32, 6, 6))
     config.add_optimization_profile(profile)
     assert_close(infer(builder.build_engine_with_config(network, config), images), classify(images))
+
+
+def test_a_network_is_printed_layer_by_layer():
+    network = trt.Builder(Log()).create_network(0)
+    tensor = network.add_input("x", trt.float32, (2,))
+    tensor.location = trt.TensorLocation.DEVICE
+    with pytest.raises(trt.Error, match="only shape tensors"):
+        tensor.location = trt.TensorLocation.HOST
+    network.add_activation(tensor, trt.ActivationType.TANH)
+    for _ in range(2):
+        layer = network.get_layer(0)
+        assert f"{layer.type:<22}{layer.get_output(0).dtype}" == "LayerType.ACTIVATION  DataType.FLOAT"
+        layer.__class__ = trt.IActivationLayer
+        assert str(layer.type) == "ActivationType.TANH"
+
+
+def test_the_log_names_the_context_that_failed():
+    export = Export()
+    engine = export.engine()
+    context = engine.create_execution_context(runtime_config=engine.create_runtime_config())
+    context.name = "left camera"
+    with pytest.raises(trt.Error):
+        context.execute_async_v3(0)
+    assert export.logged(trt.Logger.ERROR) == ["context 'left camera': input 'images' has no shape"]
