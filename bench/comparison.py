@@ -11,7 +11,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from isolation import Failure, run_isolated
-from models import CHOICES
+from models import CHOICES, CHOICES_IN_BRIEF
 
 CAMSHAFT = "camshaft"
 BEST_PEER = "best peer"
@@ -51,7 +51,7 @@ class Row:
 def make_parser(description: str | None, table: str, precisions: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
-        "--models", nargs="+", choices=CHOICES, default=[table], metavar="NAME", help=f"any of {', '.join(CHOICES)}"
+        "--models", nargs="+", choices=CHOICES, default=[table], metavar="NAME", help=f"any of {CHOICES_IN_BRIEF}"
     )
     parser.add_argument(
         "--dir",

@@ -18,7 +18,7 @@ from torch import nn
 
 from accuracy import require_close
 from isolation import Failure, run_isolated
-from models import CHOICES, MODELS, Model, select
+from models import CHOICES, CHOICES_IN_BRIEF, MODELS, Model, select
 from runtimes import Workload, evaluate_as_written
 
 CORES = len(os.sched_getaffinity(0))
@@ -150,7 +150,7 @@ class Exporter:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"tables or models (default: cpu): {', '.join(CHOICES)}")
+    parser.add_argument("names", nargs="*", help=f"tables or models (default: cpu): {CHOICES_IN_BRIEF}")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument("--jobs", type=int, default=1, help="models exported at once")
     parser.add_argument("--dynamo", action="store_true", help="use the slower torch.export-based exporter")
@@ -158,7 +158,7 @@ def main() -> int:
     parser.add_argument("--no-check", action="store_true")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in CHOICES]:
-        parser.error(f"unknown models {', '.join(unknown)}; choose from {', '.join(CHOICES)}")
+        parser.error(f"unknown models {', '.join(unknown)}; choose from {CHOICES_IN_BRIEF}")
     exporter = Exporter(
         arguments.out, arguments.jobs, arguments.dynamo, None if arguments.no_check else arguments.device
     )

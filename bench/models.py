@@ -68,10 +68,20 @@ def to_torch(arrays: Arrays, device: str = "cpu") -> tuple[torch.Tensor, ...]:
 
 
 def classifier(name: str) -> Model:
+    options = {"aux_logits": False, "init_weights": False} if name in ("googlenet", "inception_v3") else {}
+    side = 299 if name == "inception_v3" else 224
     return Model(
-        lambda: torchvision.models.get_model(name),
-        [Tensor("image", (BATCH, 3, 224, 224))],
+        lambda: torchvision.models.get_model(name, **options),
+        [Tensor("image", (BATCH, 3, side, side))],
         [Tensor("logits", (BATCH, 1000))],
+    )
+
+
+def segmenter(name: str) -> Model:
+    return Model(
+        lambda: networks.Segmenter(torchvision.models.get_model(name, weights_backbone=None)),
+        [Tensor("image", (BATCH, 3, 320, 320))],
+        [Tensor("logits", (BATCH, 21, 320, 320))],
     )
 
 
@@ -185,8 +195,16 @@ TABLES: dict[str, dict[str, Model]] = {
     },
 }
 
-MODELS = {name: model for table in TABLES.values() for name, model in table.items()}
+TABULATED = {name: model for table in TABLES.values() for name, model in table.items()}
+# Any of these can be drawn by name, to see how an architecture fares that nothing was tuned on.
+TORCHVISION = {
+    name: describe(name)
+    for describe, family in ((classifier, torchvision.models), (segmenter, torchvision.models.segmentation))
+    for name in torchvision.models.list_models(family)
+}
+MODELS = TORCHVISION | TABULATED
 CHOICES = [*TABLES, *MODELS]
+CHOICES_IN_BRIEF = f"{', '.join([*TABLES, *TABULATED])}, or any of torchvision's classifiers and segmenters"
 
 
 def select(choices: Iterable[str]) -> list[str]:

@@ -48,3 +48,14 @@ class UNet(nn.Module):
         for up, merge in zip(self.up, self.merge, strict=True):
             features = merge(torch.cat([skips.pop(), up(features)], dim=1))
         return functional.interpolate(self.head(features), scale_factor=2.0, mode="bilinear")
+
+
+class Segmenter(nn.Module):
+    """A torchvision segmentation model that returns its logits alone."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return self.network(image)["out"]
