@@ -18,8 +18,8 @@ class GpuQueue : public Queue {
   virtual void keep_in_cache(void* address, size_t bytes) = 0;
   /// Each kernel is launched within an NVTX range of this name, unless that is null.
   virtual void trace(std::function<const char*(const Kernel&)> name_of) = 0;
-  /// Waits for the work on every stream.
-  virtual void wait_for_device() const = 0;
+  /// Like `allocate`, but its memory goes back only when what this queue put on callers' streams is done.
+  virtual Allocate outlasting_work(Allocate allocate) const = 0;
   virtual size_t free_bytes() const = 0;
 };
 

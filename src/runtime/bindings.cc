@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/gpu.h"
 #include "runtime/execution.h"
 
 namespace camshaft {
@@ -25,6 +26,11 @@ bool is_unshared(const Datum& value) {
                                             : std::ranges::all_of(value.items, is_unshared);
 }
 
+Allocate outlasting_work(Queue& queue, Allocate allocate) {
+  const GpuQueue* gpu = allocate ? as_gpu(queue) : nullptr;
+  return gpu != nullptr ? gpu->outlasting_work(std::move(allocate)) : allocate;
+}
+
 }  // namespace
 
 Execution::Execution(const Engine& compiled, Allocate allocate)
@@ -32,7 +38,7 @@ Execution::Execution(const Engine& compiled, Allocate allocate)
       queue(compiled.program().backend->create_queue()),
       program_(compiled.program()),
       device_(program_.options.device),
-      allocate_(std::move(allocate)),
+      allocate_(outlasting_work(*queue, std::move(allocate))),
       pool_(*queue, device_, program_.options.memory_pool),
       slots_(program_.slot_count),
       is_input_set_(program_.inputs.size()),
@@ -43,6 +49,10 @@ Execution::Execution(const Engine& compiled, Allocate allocate)
   for (const auto& [slot, tensor] : program_.constant_slots) slots_[slot].value = tensor;
   pool_.use_allocator(allocate_);
   clear_bindings();
+}
+
+void Execution::use_pool_allocator(const Allocate& allocate) {
+  pool_.use_allocator(allocate ? outlasting_work(*queue, allocate) : allocate_);
 }
 
 void Execution::require_usable(const Datum& value, std::string_view role, const std::string& name) const {

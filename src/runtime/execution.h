@@ -27,7 +27,7 @@ class Execution : public HostEnvironment {
   /// From the allocator that it was made with.
   std::shared_ptr<void> allocate(size_t bytes) const { return allocate_ ? allocate_(bytes) : queue->allocate(bytes); }
   /// For the values that pass between tasks. Empty: the allocator that it was made with.
-  void use_pool_allocator(const Allocate& allocate) { pool_.use_allocator(allocate ? allocate : allocate_); }
+  void use_pool_allocator(const Allocate& allocate);
 
   void enqueue();
   void synchronize();

@@ -295,9 +295,12 @@ Device CudaQueue::locate(const void* address) const {
   return attributes.type == cudaMemoryTypeDevice ? Device::cuda(attributes.device) : Device::cpu();
 }
 
-void CudaQueue::wait_for_device() const {
-  const DeviceScope scope(device_);
-  check(cudaDeviceSynchronize(), "finish the GPU's work");
+// cudaFree waits by itself. Waiting for the whole device here would break the graphs that other threads are capturing.
+Allocate CudaQueue::outlasting_work(Allocate allocator) const {
+  return [allocator = std::move(allocator), progress = progress_](size_t bytes) {
+    const std::shared_ptr<void> block = allocator(bytes);
+    return std::shared_ptr<void>(block.get(), [block, progress](void*) { cudaEventSynchronize(progress.get()); });
+  };
 }
 
 size_t CudaQueue::free_bytes() const {

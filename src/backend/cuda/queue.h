@@ -51,7 +51,7 @@ class CudaQueue final : public GpuQueue {
   void signal(void* event) override;
   Device locate(const void* address) const override;
   void replay_graphs(bool replays) override { replays_graphs_ = replays; }
-  void wait_for_device() const override;
+  Allocate outlasting_work(Allocate allocator) const override;
   size_t free_bytes() const override;
   void use_auxiliary_streams(int count, std::span<const Stream> given) override;
   void keep_in_cache(void* address, size_t bytes) override;
@@ -86,7 +86,7 @@ class CudaQueue final : public GpuQueue {
   cudaAccessPolicyWindow cached_window_ = {};
   OwnedStream own_stream_;
   OwnedStream capture_stream_;
-  OwnedEvent progress_;
+  std::shared_ptr<CUevent_st> progress_;
   cudaStream_t stream_ = nullptr;
   std::shared_ptr<void> counters_;
   std::shared_ptr<void> fault_record_;

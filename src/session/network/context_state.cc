@@ -48,6 +48,8 @@ void ContextState::follow_refit() {
   const std::shared_ptr<const Compiled> latest = engine.state().current();
   execution_ = std::make_unique<Execution>(latest->finished(config_.kernel_cache.get()), engine.state().allocate);
   compiled_ = latest;
+  // Its release would wait only for the old execution's runs.
+  if (scratch_.owner()) scratch_ = {};
   execution_->select_profile(profile);
   execution_->use_pool_allocator(temporary_allocator);
   execution_->shortfall = Context::Shortfall::kAllocate;

@@ -23,16 +23,8 @@ std::shared_ptr<void> allocate_on_host(const DeviceAllocator& allocator, size_t 
   return {block, std::align(kAlignment, bytes, start, room)};
 }
 
-void wait_unless_lost(Device device) try { with_gpu(device, &GpuQueue::wait_for_device); } catch (const Error&) {
-  return;  // A device that has failed runs nothing more.
-}
-
 std::shared_ptr<void> allocate_on_gpu(const DeviceAllocator& allocator, Device device, size_t bytes) {
-  std::shared_ptr<void> block(request(allocator, std::max<size_t>(bytes, 1), kGpuAlignment),
-                              [release = allocator.release, device](void* address) {
-                                wait_unless_lost(device);
-                                release(address);
-                              });
+  std::shared_ptr<void> block(request(allocator, std::max<size_t>(bytes, 1), kGpuAlignment), allocator.release);
   if (reinterpret_cast<uintptr_t>(block.get()) % kGpuAlignment != 0)
     reject("the allocator's memory is not aligned to {} bytes", kGpuAlignment);
   synchronize(device);

@@ -11,7 +11,7 @@ namespace camshaft::network {
 
 inline constexpr size_t kGpuAlignment = 256;
 
-/// Checks what `allocator` gives, and hands it back only when the device has finished with it.
+/// Checks what `allocator` gives.
 Allocate checked_allocator(const DeviceAllocator& allocator, Device device);
 
 /// Does the second stage of compiler/stages.h. The rest concerns only a GPU: see GpuBackend.

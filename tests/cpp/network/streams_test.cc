@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <thread>
+#include <utility>
 
 #include "fixtures.h"
 
@@ -151,6 +152,34 @@ TEST_F(NetworkOnGpu, KernelsAskToKeepScratchMemoryInTheCache) {
     EXPECT_EQ(driver("cuGraphKernelNodeGetAttribute", captured.first_kernels().at(0), kAccessPolicy, &window), 0);
     EXPECT_EQ(window.bytes, std::min(limit, branches.engine.scratch_bytes()));
   }
+}
+
+TEST_F(NetworkOnGpu, MemoryGoesBackToAnAllocatorOnlyAfterTheRunsThatUseIt) {
+  BuilderConfig config = config_for(Device::cuda());
+  config.profiles.push_back({.shapes = {{"x", {{1, kWidth}, {kRows, kWidth}, {kRows, kWidth}}}}});
+  std::vector<Tensor> blocks;
+  std::function<void()> on_release;
+  const DeviceAllocator allocator{[&](size_t bytes, size_t /*alignment*/) {
+                                    return blocks.emplace_back(allocate_buffer(Device::cuda(), bytes)).data();
+                                  },
+                                  [&](void* /*memory*/) {
+                                    if (on_release) std::exchange(on_release, nullptr)();
+                                  }};
+  const LoadedEngine engine =
+      Runtime(nullptr, {.device = Device::cuda()}, allocator).deserialize(Builder(nullptr).build(towers(1, 3), config));
+  BoundContext bound(engine, kRows, {.allocation = Allocation::kOnProfileChange, .replays_graphs = false});
+  const Tensor first = bound.run();
+  CallersStream main;
+  main.hold();
+  const std::jthread timer([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    main.release();
+  });
+  bound.context.enqueue(main.handle);
+  on_release = [&] { EXPECT_TRUE(main.is_idle()); };
+  bound.context.select_profile(1);
+  EXPECT_FALSE(on_release);
+  EXPECT_TRUE(bound.result().identical_to(first));
 }
 
 TEST_F(NetworkOnGpu, RunsGiveTheSameBitsWithoutGraphs) {
