@@ -229,7 +229,7 @@ class ExecutionContext {
   /// For a tensor that the network marked. All start off.
   void set_debug_state(const std::string& name, bool is_on);
   bool debug_state(const std::string& name) const;
-  /// Shows a host copy of each layer's result that fusion has left in memory, under the layer's name.
+  /// Shows a host copy of each value that fusion has left in memory between layers, as the optimized network has it.
   void set_unfused_debug_state(bool is_on);
   bool unfused_debug_state() const;
   /// Waits after each step and logs it, so that a fault shows where it happened.

@@ -17,6 +17,13 @@ std::unordered_set<int> results_of_model_nodes(const SegmentSpec& spec) {
   return ids;
 }
 
+/// Such as the channels-last view that a convolution takes of its input.
+bool only_rearranges_an_operand(Value value) {
+  const Origin* origin = value.node().origin;
+  while (value.node().origin == origin && is_view(value.node().op)) value = value.input(0);
+  return value.node().origin != origin;
+}
+
 }  // namespace
 
 void note_stored_values(const SegmentSpec& spec, const LoweredSegment& lowered, Segment& segment) {
@@ -31,7 +38,7 @@ void note_stored_values(const SegmentSpec& spec, const LoweredSegment& lowered, 
       const auto view = lowered.views.find(value.id());
       if (node->origin == nullptr || !wanted.contains(value.id()) || view == lowered.views.end()) continue;
       const auto writer = last_writers.find(view->second.buffer);
-      if (writer == last_writers.end()) continue;
+      if (writer == last_writers.end() || only_rearranges_an_operand(value)) continue;
       const int earlier = counts[node->origin]++;
       const std::string name = earlier == 0 ? node->origin->name : format("{}:{}", node->origin->name, earlier);
       segment.stored_values.emplace(
