@@ -79,6 +79,7 @@ class IExecutionContext(Settable):
             cache_handle(runtime_config.get_runtime_cache()),
         )
         self._bound: dict[str, Any] = {}
+        self._allocated: dict[str, Any] = {}
         self._scratch: Any = None
         self._event: Any = None
         self._aux_streams: list[Any] = []
@@ -152,10 +153,14 @@ class IExecutionContext(Settable):
         if (allocator := output_allocator) is None:
             self._handle.set_output_allocator(name, None, None)
         else:
+            held = self._allocated
+
+            def allocate(output: str, *request: int) -> int:
+                held[output] = allocator.reallocate_output_async(output, *request)
+                return address_of(held[output])
+
             self._handle.set_output_allocator(
-                name,
-                lambda *request: address_of(allocator.reallocate_output_async(*request)),
-                lambda output, shape: allocator.notify_shape(output, Dims(shape)),
+                name, allocate, lambda output, shape: allocator.notify_shape(output, Dims(shape))
             )
         self._allocators[name] = output_allocator
         return True

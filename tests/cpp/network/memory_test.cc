@@ -1,8 +1,10 @@
 // Where the memory of engines and contexts comes from, and what they share.
+#include <cstring>
 #include <latch>
 #include <mutex>
 #include <thread>
 
+#include "base/hash.h"
 #include "fixtures.h"
 
 namespace camshaft::test {
@@ -155,6 +157,22 @@ TEST_F(NetworkOnGpu, StreamedWeightsStayWithinTheBudgetAndGiveTheSameBits) {
       EXPECT_TRUE(std::ranges::equal(results(), resident, &Tensor::identical_to));
     }
   }
+}
+
+TEST(KernelCache, RefusesTheBytesOfAnotherRelease) {
+  KernelCache cache;
+  cache.add({{"key", "value"}});
+  std::vector<std::byte> bytes = cache.serialize();
+  cache.clear();
+  const std::span<std::byte> body = std::span(bytes).first(bytes.size() - sizeof(uint64_t));
+  const std::vector<std::byte> own = bytes;
+  body[as_text(body).find(version())] = std::byte{'x'};
+  const uint64_t sum = checksum(body);
+  std::memcpy(body.data() + body.size(), &sum, sizeof sum);
+  EXPECT_THAT(error_of([&] { cache.load(bytes); }), HasSubstr("the kernel cache is stale"));
+  EXPECT_TRUE(cache.entries().empty());
+  cache.load(own);
+  EXPECT_EQ(cache.entries().at("key"), "value");
 }
 
 TEST_F(NetworkOnGpu, AFirstContextTakesItsKernelsFromTheCache) {

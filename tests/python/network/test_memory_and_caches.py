@@ -2,6 +2,7 @@
 
 import gc
 import json
+import weakref
 
 import numpy as np
 import pytest
@@ -170,3 +171,17 @@ def test_unfused_tensors_can_be_watched_without_changing_the_kernels(net):
     assert collector.seen.keys() == want.keys()
     for name, values in want.items():
         assert_close(collector.seen[name], values)
+
+
+def test_what_an_output_allocator_returns_is_kept_alive(net):
+    class Forgetful(trt.IOutputAllocator):
+        def reallocate_output(self, tensor_name, memory, size, alignment):
+            array = np.empty(size // 4, np.float32)
+            self.given = weakref.ref(array)
+            return array
+
+    x, allocator = f32([1, -2]), Forgetful()
+    context = net.engine(net.add_unary(net.input(x), trt.UnaryOperation.NEG)).create_execution_context()
+    context.set_output_allocator(context.engine[1], allocator)
+    context.execute_v2([x, None])
+    assert_close(allocator.given(), -x)
