@@ -26,8 +26,8 @@ Selection select_plain(Compilation& compilation, StepId first) {
 
 /// The most specific comes first. The last takes every step.
 constexpr Selector* kSelectors[] = {
-    select_depthwise_block, select_squeeze_excite, select_grouped_conv, select_products, select_attention,
-    select_recurrence,      select_plain_product,  select_loops,        select_plain,
+    select_depthwise_block, select_squeeze_excite,  select_grouped_conv,  select_products, select_attention,
+    select_recurrence,      select_batched_product, select_plain_product, select_loops,    select_plain,
 };
 
 std::vector<Call> calls_by_kind(Compilation& compilation, const Step& step) {
@@ -37,7 +37,8 @@ std::vector<Call> calls_by_kind(Compilation& compilation, const Step& step) {
     case Step::Kind::kMatMul:
     case Step::Kind::kConv:
     case Step::Kind::kWindow:
-      return {suits_stencil(compilation, step) ? stencil_call(compilation, step) : product_call(compilation, step)};
+      return suits_stencil(compilation, step) ? stencil_calls(compilation, step)
+                                              : std::vector{product_call(compilation, step)};
     case Step::Kind::kScan:
       return {scan_call(compilation, step)};
     case Step::Kind::kSort:

@@ -24,10 +24,12 @@ struct Crossing {
 Crossing find_crossing(const Compilation& compilation, const Loop& loop) {
   const int last = static_cast<int>(loop.sizes.size()) - 1;
   for (const Instruction& op : loop.code) {
-    if (op.kind != Instruction::Kind::kLoad && op.kind != Instruction::Kind::kStore) continue;
+    if (!op.reads_memory() && op.kind != Instruction::Kind::kStore) continue;
     const int axis = static_cast<int>(std::ranges::find(op.access.strides, Dim(1)) - op.access.strides.begin());
     const int run = std::clamp<int>(kSectorBytes / element_size(compilation.buffer(op.access.buffer).dtype), 4, 16);
-    const bool is_strided = op.access.strides[last] != Dim(0) && op.access.strides[last] != Dim(1);
+    const bool is_picked = op.kind == Instruction::Kind::kGather && op.access.strides[last] == Dim(0);
+    const Dim& stride = is_picked ? op.gather.stride : op.access.strides[last];
+    const bool is_strided = stride != Dim(0) && stride != Dim(1);
     if (axis < last && is_strided && loop.sizes[axis].hint() >= run && loop.sizes[last].hint() >= kWarp)
       return {axis, run};
   }

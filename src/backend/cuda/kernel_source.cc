@@ -95,6 +95,15 @@ KernelPtr make_kernel(std::vector<Call> calls) { return std::make_unique<Generat
 
 KernelPtr make_kernel(Call call) { return make_kernel(std::vector<Call>{std::move(call)}); }
 
+std::vector<Call> either(Compilation& compilation, const Dim& condition, const std::function<Call(bool)>& make) {
+  std::vector<Call> calls;
+  for (const bool holds : {false, true}) {
+    const Dim is_wanted = holds ? condition : 1 - condition;
+    if (is_wanted.upper() > 0) calls.emplace_back(make(holds)).require(compilation.sizes.add(is_wanted));
+  }
+  return calls;
+}
+
 std::string storage_type(DType dtype) {
   switch (dtype) {
     case DType::kF16:

@@ -58,6 +58,8 @@ class Call {
 /// Runs the calls in order. Its reads and writes are theirs.
 KernelPtr make_kernel(std::vector<Call> calls);
 KernelPtr make_kernel(Call call);
+/// Calls of which each run launches one: `make(true)` where `condition` is 1, and `make(false)` where it is 0.
+std::vector<Call> either(Compilation& compilation, const Dim& condition, const std::function<Call(bool)>& make);
 
 /// Dims up to this fit an `int` with room for the arithmetic of rounding up to a tile.
 inline constexpr int64_t kSmallSize = int64_t{1} << 30;

@@ -18,7 +18,7 @@ bool suits_blas(const Compilation& compilation, const Step& step);
 KernelPtr make_blas_product(Compilation& compilation, const Step& step);
 /// Convolution with few channels per group, and pooling.
 bool suits_stencil(const Compilation& compilation, const Step& step);
-Call stencil_call(Compilation& compilation, const Step& step);
+std::vector<Call> stencil_calls(Compilation& compilation, const Step& step);
 Call scan_call(Compilation& compilation, const Step& step);
 std::vector<Call> sort_calls(Compilation& compilation, const Step& step);
 std::vector<Call> scatter_calls(Compilation& compilation, const Step& step);

@@ -188,8 +188,12 @@ std::string LoopPrinter::gather(int i) const {
   if (!has_lanes_[index]) return format("{}{{\n{} {{\n{}}} else {{\n{}}}\n}}\n", zeros, find, load(i, start), report);
   const DType stored = source_.compilation().buffer(op.access.buffer).dtype;
   const std::string element = decoded(format("({})[{}]", start, lane_step(op.access)), stored);
-  return zeros +
-         for_lanes(format("if (l < count) {{\n{} {{\n{} = {};\n}} else {{\n{}}}\n}}", find, value(i), element, report));
+  if (report.empty()) return zeros + for_lanes(format("if (l < count) {{\n{} {} = {};\n}}", find, value(i), element));
+  // A report between two loads would make the second wait for the first.
+  const std::string lanes = for_lanes(format(
+      "if (l < count) {{\n{} {} = {};\nelse if (!is_bad) is_bad = true, bad = index;\n}}", find, value(i), element));
+  return format("{}{{\nbool is_bad = false;\ni64 bad = 0;\n{}if (const i64 index = bad; is_bad) {}}}\n", zeros, lanes,
+                report);
 }
 
 std::string LoopPrinter::store_lanes(int i, const std::string& address, DType dtype, bool is_aligned) const {

@@ -22,6 +22,7 @@ constexpr int kChunksPerThread = 4;
 /// With more than this many chunks for each thread and idle multiprocessors, several blocks share a row.
 constexpr int kChunksWorthSplitting = 32;
 
+constexpr int kPartsPerThread = 8;
 constexpr int kChunksPerCarry = 16;
 
 struct Layout {
@@ -89,8 +90,8 @@ class RowPrinter {
     for (int earlier = 0; earlier < round; ++earlier) {
       text += row_values(earlier, "");
       for (const int i : reductions(earlier)) {
-        text += start(i) +
-                format("for (u32 part = member; part < {}; part += {}) ", source_.size(split.count), layout_.group);
+        text += start(i) + format("#pragma unroll 4\nfor (u32 part = member; part < {}; part += {}) ",
+                                  source_.size(split.count), layout_.group);
         text += accumulate(i, partial(source_.read(split.partials.at(i)), i, split, "part"), printer_.has_lanes(i));
       }
       text += combine(earlier);
@@ -127,8 +128,10 @@ class RowPrinter {
   }
 
   std::string partial(const std::string& buffer, int i, const Split& split, std::string_view part) const {
-    return format("{}[(i64(row) * {} + {}) * {} + {}]", buffer, source_.size(split.count), part, layout_.width,
-                  printer_.has_lanes(i) ? "l" : "0");
+    // Neighbouring threads get neighbouring results.
+    const std::string place = layout_.step > 1 ? format("i64({}) * {} + row", part, source_.size(rows()))
+                                               : format("i64(row) * {} + {}", source_.size(split.count), part);
+    return format("{}[({}) * {} + {}]", buffer, place, layout_.width, printer_.has_lanes(i) ? "l" : "0");
   }
 
   std::string for_chunks(const std::string& body, std::string_view part = "0", std::string_view parts = "1") const {
@@ -322,7 +325,9 @@ if (!stores) row = 0;
 
 std::vector<Call> split_calls(Compilation& compilation, const Loop& loop, const Layout& layout, const RowPrinter& whole,
                               const Dim& blocks) {
-  const Dim to_fill = ceil_div(4 * compilation.target.multiprocessors, max(blocks, 1));
+  Dim to_fill = ceil_div(4 * compilation.target.multiprocessors, max(blocks, 1));
+  // In a later pass, every block starts by adding up the results of all parts.
+  if (whole.has_pass(1)) to_fill = min(to_fill, layout.group * kPartsPerThread);
   Split split = {.count = clamp(ceil_div(whole.chunks(), layout.group * kChunksPerThread), 1, to_fill)};
   for (int i = 0; i < std::ssize(loop.code); ++i) {
     if (loop.code[i].kind != Kind::kReduce) continue;
@@ -354,8 +359,8 @@ std::vector<Call> reduction_calls(Compilation& compilation, const Loop& loop) {
   std::string body = place_thread(source, layout, printer.rows());
   body += printer.whole_row();
   std::vector<Call> calls = {source.finish("reduce", body, {.grid = {blocks, 1, 1}, .threads = layout.threads})};
-  if (wants_split.upper() == 0 || printer.last_round() > 1) return calls;
-  // A plain reduction may turn out far longer than its hint, and its second form is cheap to compile.
+  if (wants_split.upper() == 0) return calls;
+  // A row may turn out far longer than its hint.
   calls[0].require(compilation.sizes.add(1 - wants_split));
   for (Call& call : split_calls(compilation, loop, layout, printer, blocks)) {
     call.require(compilation.sizes.add(wants_split));

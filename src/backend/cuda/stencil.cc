@@ -12,56 +12,95 @@ namespace {
 constexpr int kThreads = 128;
 /// With more channels in a group, a matrix product is faster.
 constexpr int kMaxGroupChannels = 32;
-/// A row of taps is unrolled.
+/// Above this, there are threads enough if each takes many results.
+constexpr int64_t kResultsPerMultiprocessor = 6000;
+/// A thread keeps a depthwise filter of up to this size in registers.
+constexpr int kMaxHeldTaps = 49;
+/// With longer rows of taps, so is a matrix product for groups of several channels.
 constexpr int kMaxTapsInRow = 31;
+
+/// A thread's output pixels along one axis.
+struct Span {
+  int count = 1;
+  int64_t spacing = 1;
+  /// How many taps apart their windows start.
+  int64_t step = 1;
+
+  /// As many as are wanted, if their windows share taps.
+  static Span along(const WindowGeometry& geometry, int axis, int wanted) {
+    const int64_t stride = geometry.strides[axis];
+    const int64_t dilation = geometry.dilations[axis];
+    if (stride >= geometry.kernel[axis] || (stride > 1 && dilation > 1) || wanted <= stride) return {};
+    return {wanted / static_cast<int>(stride), dilation, stride};
+  }
+  Dim threads(const Dim& size) const { return ceil_div(size, count * spacing) * spacing; }
+  /// The first pixel of the thread at `position`.
+  std::string start(std::string_view position) const {
+    return format("{0} / {1} * {2} + {0} % {1}", position, spacing, count * spacing);
+  }
+};
 
 class Stencil {
  public:
-  Stencil(Compilation& compilation, const Step& step)
+  /// With `is_large`, a thread takes more results and so shares more of its loads between them.
+  Stencil(Compilation& compilation, const Step& step, bool is_large)
       : compilation_(compilation), step_(step), geometry_(step), source_(compilation) {
     source_.include("stencil.cuh");
-    const bool is_large = (geometry_.pixels() * geometry_.filters).hint() >= 8192 * compilation.target.multiprocessors;
-    const bool is_pooling = step.kind == Step::Kind::kWindow;
-    const int widest = is_large && element_size(input_type()) == 2 ? 8 : 4;
-    width_ = dividing_width(is_pooling || geometry_.is_depthwise() ? geometry_.filters : group_filters(), widest);
-    if (is_large && !is_pooling && geometry_.is_depthwise() && geometry_.dilations[1] == 1 &&
-        geometry_.strides[1] <= 2) {
-      pixels_ = geometry_.strides[1] == 1 ? 4 : 2;
+    int widest = is_large && element_size(input_type()) == 2 ? 8 : 4;
+    if (holds_filter()) {
+      const bool is_small_filter = geometry_.taps() <= 9;
+      widest = is_small_filter ? 4 : 2;
+      const int side = is_large ? 4 : is_small_filter ? 1 : 2;
+      down_ = Span::along(geometry_, 0, is_small_filter ? side / 2 : side);
+      across_ = Span::along(geometry_, 1, geometry_.kernel[0] == 1 ? 2 * side : side);
     }
+    width_ = dividing_width(is_pooling() || geometry_.is_depthwise() ? geometry_.filters : group_filters(), widest);
   }
 
   Call finish() {
     const Dim vectors = floor_div(geometry_.filters, width_);
-    const Dim strips = ceil_div(geometry_.output[1], pixels_);
-    const Dim threads = geometry_.batch() * geometry_.output[0] * strips * vectors;
+    const Dim rows = down_.threads(geometry_.output[0]);
+    const Dim columns = across_.threads(geometry_.output[1]);
+    const Dim threads = geometry_.batch() * rows * columns * vectors;
     const std::string window = define_window(source_, geometry_);
     const std::string epilogue = define_loop_function(source_, epilogue_of(compilation_, step_), {.width = width_});
-    const std::string sum = step_.kind == Step::Kind::kWindow ? pool()
-                            : geometry_.is_depthwise()        ? depthwise()
-                                                              : grouped();
-    const std::string body =
-        format(R"(const auto position = {0};
-if (position >= {1}) return;
-const {2} filter = position % {2}({3}) * {4}, strip = position / {2}({3});
-const {2} x = strip % {2}({5}) * {6}, pixel = strip / {2}({5}) * {7} + x;
-{8} window;
-window.place(a, pixel);
-{9} epilogue[{6}];
-const auto for_pixels = [&](auto visit) {{ UNROLL for (int i = 0; i < {6}; ++i) if (i == 0 || x + i < {7}) visit(i); }};
-for_pixels([&](int i) {{ epilogue[i].load_constants(a, pixel + i, filter); }});
-{10}take_turn();
-for_pixels([&](int i) {{ epilogue[i].load(a, pixel + i, filter); }});
-{11}for_pixels([&](int i) {{ epilogue[i].finish(a, pixel + i, filter, sums[i]); }});
+    const std::string sum = is_pooling() ? pool() : geometry_.is_depthwise() ? depthwise() : grouped();
+    const std::array sizes = {threads, vectors, rows, columns, geometry_.output[0], geometry_.output[1]};
+    std::vector<std::string> texts;
+    for (const Dim& size : sizes) texts.push_back(source_.size(size));
+    const std::string body = format(
+        R"(const auto position = {position};
+if (position >= {threads}) return;
+using Index = {index};
+const Index filter = position % Index({vectors}) * {width}, place = position / Index({vectors});
+const Index across = place % Index({columns}), line = place / Index({columns});
+const Index down = line % Index({rows}), image = line / Index({rows});
+const stencil::Tile<Index, {down}, {across}, {y_spacing}, {x_spacing}> tile = {{image, {y}, {x}, Index({height}), Index({image_width})}};
+if (!tile.has(0)) return;
+{window} window;
+window.place(a, image, tile.y, tile.x);
+{epilogue} epilogue[tile.kCount];
+UNROLL for (int i = 0; i < tile.kCount; ++i) epilogue[i].load_constants(a, tile.pixel(i), filter);
+{prefetch}take_turn();
+UNROLL for (int i = 0; i < tile.kCount; ++i) epilogue[i].load(a, tile.pixel(i), filter);
+{sum}UNROLL for (int i = 0; i < tile.kCount; ++i) if (tile.has(i)) epilogue[i].finish(a, tile.pixel(i), filter, sums[i]);
 )",
-               thread_position(threads, kThreads), source_.size(threads), position_type(threads * (width_ * pixels_)),
-               source_.size(vectors), width_, source_.size(strips), pixels_, source_.size(geometry_.output[1]), window,
-               epilogue, prefetch_, sum);
-    return source_.finish(step_.kind == Step::Kind::kWindow ? "pool" : "stencil", body,
+        fmt::arg("position", thread_position(threads, kThreads)), fmt::arg("threads", texts[0]),
+        fmt::arg("index", position_type(threads * (width_ * down_.count * across_.count))),
+        fmt::arg("vectors", texts[1]), fmt::arg("rows", texts[2]), fmt::arg("columns", texts[3]),
+        fmt::arg("height", texts[4]), fmt::arg("image_width", texts[5]), fmt::arg("width", width_),
+        fmt::arg("down", down_.count), fmt::arg("across", across_.count), fmt::arg("y_spacing", down_.spacing),
+        fmt::arg("x_spacing", across_.spacing), fmt::arg("y", down_.start("down")),
+        fmt::arg("x", across_.start("across")), fmt::arg("window", window), fmt::arg("epilogue", epilogue),
+        fmt::arg("prefetch", prefetch_), fmt::arg("sum", sum));
+    return source_.finish(is_pooling() ? "pool" : "stencil", body,
                           {.grid = {ceil_div(threads, kThreads), 1, 1}, .threads = kThreads});
   }
 
  private:
   DType input_type() const { return compilation_.buffer(geometry_.input.buffer).dtype; }
+  bool is_pooling() const { return step_.kind == Step::Kind::kWindow; }
+  bool holds_filter() const { return !is_pooling() && geometry_.is_depthwise() && geometry_.taps() <= kMaxHeldTaps; }
   Dim group_filters() const { return floor_div(geometry_.filters, geometry_.groups); }
 
   std::string pool() {
@@ -79,19 +118,27 @@ stencil::pool<{4}>(a, window, filter, sums[0], []({0} x, auto y) {{ return {3}; 
   /// [taps, channels in a group, filters]. The lines that this thread will read are fetched while it waits.
   std::string weights() {
     const View& filters = step_.inputs[1];
-    const DType dtype = compilation_.buffer(filters.buffer).dtype;
+    const DType dtype = holds_filter() ? DType::kF32 : compilation_.buffer(filters.buffer).dtype;
     const ConstantView view = compilation_.constant_view(filters)->transposed({1, 2, 3, 0});
     const std::string address = source_.weights(compilation_.weights.dense(view, dtype), dtype);
-    prefetch_ = format("if (pixel < {}) prefetch_to_l2({} + pixel * {} + filter);\n", geometry_.taps() * view.shape[2],
+    prefetch_ = format("if (place < {}) prefetch_to_l2({} + place * {} + filter);\n", geometry_.taps() * view.shape[2],
                        address, view.shape[3]);
     return address;
   }
 
   std::string depthwise() {
+    const bool is_aligned = compilation_.is_aligned(geometry_.input, width_);
+    const std::string address = weights();
+    const int64_t channels = geometry_.filters.value();
+    if (!holds_filter()) {
+      return format("float sums[1][{}] = {{}};\nstencil::long_depthwise<{}>(a, window, {}, {}, filter, sums[0]);\n",
+                    width_, is_aligned, address, channels);
+    }
+    prefetch_ =
+        format("const stencil::Filter<{}, {}> taps({} + filter, {});\n", geometry_.taps(), width_, address, channels);
     return format(
-        "float sums[{1}][{0}] = {{}};\nstencil::depthwise<{0}, {1}, {2}, {3}>(a, window, {4}, {5}, filter, sums);\n",
-        width_, pixels_, geometry_.strides[1], compilation_.is_aligned(geometry_.input, width_), weights(),
-        geometry_.filters.value());
+        "float sums[tile.kCount][{}] = {{}};\nstencil::depthwise<{}, {}, {}, {}>(a, window, taps, filter, sums);\n",
+        width_, across_.count, down_.step, across_.step, is_aligned);
   }
 
   std::string grouped() {
@@ -109,7 +156,8 @@ stencil::pool<{4}>(a, window, filter, sums[0], []({0} x, auto y) {{ return {3}; 
   WindowGeometry geometry_;
   KernelSource source_;
   int width_ = 1;
-  int pixels_ = 1;
+  Span down_;
+  Span across_;
   std::string prefetch_;
 };
 
@@ -119,9 +167,15 @@ bool suits_stencil(const Compilation& compilation, const Step& step) {
   if (step.kind != Step::Kind::kConv) return step.kind == Step::Kind::kWindow;
   const std::optional<ConstantView> filters = compilation.constant_view(step.inputs[1]);
   return filters && WindowGeometry(step).groups > 1 && filters->shape[3] <= kMaxGroupChannels &&
-         filters->shape[3] > 0 && filters->shape[0] > 0 && filters->shape[2] <= kMaxTapsInRow;
+         filters->shape[3] > 0 && filters->shape[0] > 0 &&
+         (filters->shape[2] <= kMaxTapsInRow || WindowGeometry(step).is_depthwise());
 }
 
-Call stencil_call(Compilation& compilation, const Step& step) { return Stencil(compilation, step).finish(); }
+std::vector<Call> stencil_calls(Compilation& compilation, const Step& step) {
+  const WindowGeometry geometry(step);
+  const Dim is_large =
+      is_less(kResultsPerMultiprocessor * compilation.target.multiprocessors, geometry.pixels() * geometry.filters);
+  return either(compilation, is_large, [&](bool large) { return Stencil(compilation, step, large).finish(); });
+}
 
 }  // namespace camshaft::cuda

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <limits>
 
+#include "backend/cuda/cubin.h"
 #include "backend/cuda/library.h"
 #include "backend/cuda/queue.h"
 #include "base/format.h"
@@ -22,8 +23,7 @@ std::string hints_of(const Shape& dims) {
 }
 
 std::string key_of(const Compilation& compilation, std::span<const StepId> group, size_t count) {
-  std::string text =
-      format("{} {} {}", compilation.target.architecture, to_string(compilation.target.precision), count);
+  std::string text = format("{} {}", to_string(compilation.target.precision), count);
   for (const StepId id : group) {
     const Step& step = compilation.step(id);
     text += format(" {} {} {}", step_name(step), hints_of(step.result_shape), hints_of(step.loop.sizes));
@@ -32,7 +32,8 @@ std::string key_of(const Compilation& compilation, std::span<const StepId> group
                      hints_of(input.strides));
     }
   }
-  return format("choice-{:016x}", checksum(as_bytes(text)));
+  // A choice is a position among candidates, so it means nothing to a build with other kernels.
+  return "choice-" + source_key(text, compilation.target.architecture);
 }
 
 void note_hints(const Dim& dim, std::vector<int64_t>& symbols) {

@@ -110,7 +110,7 @@ std::vector<Case> loop_cases() {
       {"SoftmaxOfAnyLength",
        {f32("a", "b")},
        [](const Values& x) { return Values{softmax(x[0] * 1e30, 1)}; },
-       {{{"a", 5}, {"b", 3}}, {{"a", 70}, {"b", 1031}}, {{"a", 2}, {"b", 0}}}},
+       {{{"a", 5}, {"b", 3}}, {{"a", 70}, {"b", 1031}}, {{"a", 2}, {"b", 0}}, {{"a", 3}, {"b", 50'001}}}},
       {"ColumnReductions",
        {f32("a", "b", 40)},
        [](const Values& x) { return Values{softmax(x[0], 1), arg_reduce(Fn::kMax, x[0], 1, kDropDims)}; },
@@ -145,6 +145,8 @@ std::vector<Case> product_cases() {
   };
   const std::vector<std::map<std::string, int64_t>> rows = {{{"a", 1}}, {{"a", 70}}, {{"a", 0}}};
   const std::vector<std::map<std::string, int64_t>> batches = {{{"n", 1}}, {{"n", 5}}};
+  // Enough for a fused block to give way to separate kernels.
+  const std::vector<std::map<std::string, int64_t>> large_batches = {{{"n", 1}}, {{"n", 5}}, {{"n", 17}}};
   return {
       {"Dense", {f32("a", 1030)}, dense, rows},
       {"DenseInTf32", {f32("a", 1030)}, dense, rows, Precision::kTf32},
@@ -176,9 +178,17 @@ std::vector<Case> product_cases() {
        Precision::kFp16},
       {"Branches", {f32("n", 14, 13, 40)}, two_inception_blocks, batches, Precision::kFp16},
       {"BranchesInFloat32", {f32("n", 14, 13, 40)}, two_inception_blocks, batches},
-      {"DepthwiseInStrips",
-       {f32(1, 110, 111, 96)},
-       [](const Values& x) { return Values{convolve(x[0], 96, 3, 1, 96)}; }},
+      {"DepthwiseInTiles",
+       {f32("n", 29, 27, 96)},
+       [](const Values& x) {
+         return Values{convolve(x[0], 96, 3, 1, 96), convolve(x[0], 96, 5, 1, 96, 3) + x[0],
+                       convolve(x[0], 96, 5, 2, 96)};
+       },
+       {{{"n", 1}}, {{"n", 11}}}},
+      {"LargeDepthwiseFilters",
+       {f32("n", 10, 11, 7)},
+       [](const Values& x) { return Values{convolve(x[0], 7, 7, 1, 7), convolve(x[0], 7, 9, 2, 7)}; },
+       batches},
       {"WideLstm",
        {f32(6, "n", 4)},
        [](const Values& x) { return recur(x[0], {.cell = Cell::kLstm}, 1, 410); },
@@ -196,18 +206,18 @@ std::vector<Case> product_cases() {
       {"InvertedResidual",
        {f32("n", 29, 30, 24)},
        [](const Values& x) { return Values{inverted_residual(relu(x[0]), 72, 3, 2)}; },
-       batches,
+       large_batches,
        Precision::kFp16,
        2},
       {"WideInvertedResidual",
        {f32("n", 7, 7, 72)},
        [](const Values& x) { return Values{inverted_residual(relu(x[0]), 440, 3, 1)}; },
-       batches,
+       large_batches,
        Precision::kFp16},
       {"GatedInvertedResidual",
        {f32("n", 7, 7, 112)},
        [](const Values& x) { return Values{inverted_residual(relu(x[0]), 680, 5, 1, 170)}; },
-       batches,
+       large_batches,
        Precision::kBf16,
        3},
       {"ProjectedExcitation",
@@ -224,7 +234,7 @@ std::vector<Case> product_cases() {
       {"SeparableStem",
        {f32("n", 3, 60, 62)},
        [](const Values& x) { return Values{convolve(relu(convolve(from_planes(x[0]), 32, 3, 2)), 32, 3, 1, 32)}; },
-       batches,
+       large_batches,
        Precision::kFp16,
        1},
   };

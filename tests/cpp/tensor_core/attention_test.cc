@@ -16,8 +16,9 @@ struct Problem {
 };
 
 /// Between them they reach each kernel.
-const std::vector<Problem> kProblems = {{1, 1, 257},  {7, 1, 600},  {20, 1, 70}, {40, 1, 3}, {1, 128, 128}, {1, 5, 1},
-                                        {1, 70, 300}, {24, 67, 70}, {2, 3, 0},   {2, 1, 0},  {0, 4, 4}};
+const std::vector<Problem> kProblems = {{1, 1, 257},   {7, 1, 600}, {20, 1, 70},  {40, 1, 3},
+                                        {1, 128, 128}, {1, 5, 1},   {1, 70, 300}, {24, 67, 70},
+                                        {3, 400, 333}, {2, 3, 0},   {2, 1, 0},    {0, 4, 4}};
 
 class FusedAttention : public TensorCores {
  protected:
@@ -52,6 +53,14 @@ TEST_F(FusedAttention, TakesAMaskAndABias) {
     operands.mask = less(noise, scalar_like(noise, 0.3));
     operands.fill = std::numeric_limits<float>::lowest();
     operands.bias = noise * iota_along(noise.module(), 4, 1, 4, DType::kF32);
+  });
+}
+
+TEST_F(FusedAttention, TakesHeadsOfTwoPanels) {
+  precision = Precision::kBf16;
+  check_attention(80, 128, [](Attention& operands, Value noise) {
+    operands.bias = noise;
+    operands.causal = Attention::Causal::kUpperLeft;
   });
 }
 

@@ -222,6 +222,24 @@ TEST_F(TensorCores, ConvolutionsMatchTheReference) {
   }
 }
 
+TEST_F(TensorCores, ProductsOfTwoVariablesTakeEitherLayout) {
+  const Model model = trace({f32("batch", 3, "rows", 72), f32("batch", 1, "keys", 72)}, [](const Values& x) {
+    const Value keys = x[1] * 0.5;
+    const Value scores = tanh(matmul(x[0], swap_axes(keys, 2, 3)));
+    return Values{scores, matmul(scores, keys) + 1.0};
+  });
+  check(model, {{{6, 3, 128, 72}, {6, 1, 256, 72}}, {{1, 3, 67, 72}, {1, 1, 301, 72}}, {{1, 3, 1, 72}, {1, 1, 0, 72}}});
+}
+
+TEST_F(TensorCores, ConvolutionsTakeWideGroupsAndVariableFilters) {
+  const Model model = trace({f32("batch", 5, "width", 132), f32(24, 1, 2, 72)}, [](const Values& x) {
+    const Window window = {.before = {0, 6}, .after = {0, 6}};
+    const Value grouped = conv(relu(x[0]), random_weights(x[0], {72, 1, 13, 44}, 1, 0.1), {}, window, 3);
+    return Values{grouped, conv(grouped, x[1], {}, {.strides = {2, 2}})};
+  });
+  check(model, {{{1, 5, 9, 132}, {24, 1, 2, 72}}, {{9, 5, 71, 132}, {24, 1, 2, 72}}});
+}
+
 TEST_F(TensorCores, AFirstConvolutionReadsChannelsFirstInput) {
   const std::pair<int64_t, Window> layers[] = {{7, {.strides = {2, 2}, .before = {3, 3}, .after = {3, 3}}},
                                                {16, {.strides = {16, 16}}}};

@@ -2,12 +2,14 @@
 // as plain multiply-adds whose sums lie in the same lanes.
 //
 // A block takes 16 queries per query warp, and passes over the keys in rounds. With several key warps, each takes a
-// share of every round, which shortens the critical path of small problems.
+// share of every round, which shortens the critical path of small problems. Large ones on Hopper multiply in groups of
+// four warps, which read the keys and values in shared memory once for all four.
 #pragma once
 
 #include "attention_operands.cuh"
 
-/// Config also has kQueryWarps, kKeyWarps, kWarpKeys, kStages (1 or 2) and kUsesTensorCores.
+/// Config also has kQueryWarps, kKeyWarps, kWarpKeys, kStages (1 or 2), kUsesTensorCores and kUsesGroups. Groups have
+/// four query warps and 64 keys.
 template <class Config>
 class TiledAttention {
  public:
@@ -43,9 +45,10 @@ class TiledAttention {
         adjustments[i] = operands_.adjustment(query_of(i), first_key + key_of(i), is_visible(i, first_key));
       }
       await_copies<0>();
+      if constexpr (kUsesGroups) fence_async_proxy();
       __syncthreads();
       if (Config::kStages > 1 && first + kKeys < end) fetch_round(stage ^ 1, first + kKeys);
-      if (first_key < end && first_query_ + query_warp() * 16 < operands_.queries) {
+      if (first_key < end && (kUsesGroups || first_query_ + query_warp() * 16 < operands_.queries)) {
         attend(stage, first_key, adjustments);
       }
       if (Config::kStages == 1 && first + kKeys < end) {
@@ -63,9 +66,10 @@ class TiledAttention {
  private:
   using T = typename Config::Operand;
   using Adjustment = typename AttentionOperands<Config>::Adjustment;
-  static constexpr int padded(int depth) { return (depth + 15) / 16 * 16; }
-  /// In bytes. The extra chunk moves each row to other banks.
-  static constexpr int pitch(int depth) { return padded(depth) * sizeof(T) + 16; }
+  static constexpr bool kUsesGroups = Config::kUsesGroups;
+  static constexpr int padded(int depth) { return kUsesGroups ? (depth + 63) / 64 * 64 : (depth + 15) / 16 * 16; }
+  /// In bytes. The extra chunk moves each row to other banks. Groups have swizzled panels of 64 columns instead.
+  static constexpr int pitch(int depth) { return padded(depth) * sizeof(T) + (kUsesGroups ? 0 : 16); }
 
   static constexpr bool kRoundsWeights = !kIsSame<T, float>;
   static constexpr int kThreads = Config::kQueryWarps * Config::kKeyWarps * 32;
@@ -80,7 +84,11 @@ class TiledAttention {
 
   INLINE static u32 lane() { return threadIdx.x % 32; }
   INLINE static u32 query_warp() { return threadIdx.x / 32 % Config::kQueryWarps; }
-  INLINE static u32 key_warp() { return Config::kKeyWarps == 1 ? 0 : threadIdx.x / 32 / Config::kQueryWarps; }
+  /// The shuffle shows the compiler that a whole warp takes the same branches.
+  INLINE static u32 key_warp() {
+    const u32 index = Config::kKeyWarps == 1 ? 0 : threadIdx.x / 32 / Config::kQueryWarps;
+    return kUsesGroups && Config::kKeyWarps > 1 ? __shfl_sync(~0u, index, 0) : index;
+  }
   INLINE static u32 base() { return shared_address(shared_memory); }
   INLINE static u32 keys_at(int stage) {
     return base() + kQueries * kKeyPitch + stage * kKeys * (kKeyPitch + kValuePitch);
@@ -117,7 +125,8 @@ class TiledAttention {
       const int left = column() < kDepth ? end - int(first + row()) : 0;
       UNROLL for (int i = 0; i < kRows; i += kRowsAtOnce) {
         if (i + kRowsAtOnce > kRows && i + row() >= kRows) break;
-        const u32 target = tile + (i + row()) * pitch(kDepth) + column() * sizeof(T);
+        const u32 target = kUsesGroups ? tile + (column() / 64 * kRows + i) * 128 + swizzled(row(), column() / 8)
+                                       : tile + (i + row()) * pitch(kDepth) + column() * sizeof(T);
         if constexpr (kIsAligned && kIsSame<T, Stored>) {
           copy_async(target, view.at(i, column()), i < left ? 16 : 0);
         } else {
@@ -144,10 +153,15 @@ class TiledAttention {
 
   INLINE void attend(int stage, int first_key, const Adjustment* adjustments) {
     float scores[kWarpKeys / 2] = {};
-    if constexpr (Config::kUsesTensorCores) multiply_keys(stage, scores);
+    if constexpr (kUsesGroups) multiply_keys_in_group(stage, scores);
+    else if constexpr (Config::kUsesTensorCores) multiply_keys(stage, scores);
     else multiply_keys_in_full(stage, scores);
-    UNROLL for (int i = 0; i < kWarpKeys / 2; ++i) {
-      scores[i] = operands_.score(scores[i], adjustments[i], is_visible(i, first_key));
+    if (kUsesGroups && first_key + kWarpKeys <= operands_.visible_keys(first_query_, length_)) {
+      UNROLL for (int i = 0; i < kWarpKeys / 2; ++i) scores[i] = operands_.score(scores[i], adjustments[i], true);
+    } else {
+      UNROLL for (int i = 0; i < kWarpKeys / 2; ++i) {
+        scores[i] = operands_.score(scores[i], adjustments[i], is_visible(i, first_key));
+      }
     }
     UNROLL for (int half = 0; half < 2; ++half) to_weights(scores, half);
     if constexpr (!Config::kUsesTensorCores) add_values_in_full(stage, scores);
@@ -214,22 +228,63 @@ class TiledAttention {
     }
   }
 
+  INLINE static void multiply_keys_in_group(int stage, float (&scores)[kWarpKeys / 2]) {
+    const u64 queries = matrix_descriptor(base());
+    const u64 keys = matrix_descriptor(keys_at(stage) + key_warp() * kWarpKeys * 128);
+    pin_registers(scores);
+    begin_group_multiplies();
+    UNROLL for (int k = 0; k < Config::kDepth; k += 16) {
+      group_multiply<T>(scores, queries + (k / 64 * kQueries * 8 + k % 64 / 8),
+                        keys + (k / 64 * kKeys * 8 + k % 64 / 8));
+    }
+    commit_group_multiplies();
+    await_group_multiplies<0>();
+    pin_registers(scores);
+  }
+
   /// The totals are those of the weights as rounded, so that their errors cancel. Each of four lanes gets a quarter.
   INLINE void add_values(int stage, const float* scores) {
     const u32 quarters = pack_pair<T>(0.25f, 0.25f);
+    u32 pairs[kWarpKeys / 4];
+    UNROLL for (int i = 0; i < kWarpKeys / 4; ++i) pairs[i] = pack_pair<T>(scores[2 * i], scores[2 * i + 1]);
+    if constexpr (kUsesGroups) start_values_in_group(stage, pairs);
+    else add_values_in_warp(stage, pairs);
     float totals[4] = {};
+    UNROLL for (int key = 0; key < kWarpKeys; key += 16)
+        warp_multiply<T>(totals, weights_at(pairs, key), quarters, quarters);
+    UNROLL for (int half = 0; half < 2; ++half) totals_[half] += totals[half * 2];
+    if constexpr (kUsesGroups) {
+      await_group_multiplies<0>();
+      pin_registers(sums_);
+    }
+  }
+
+  INLINE static uint4 weights_at(const u32* pairs, int key) {
+    return {pairs[key / 4], pairs[key / 4 + 1], pairs[key / 4 + 2], pairs[key / 4 + 3]};
+  }
+
+  INLINE void add_values_in_warp(int stage, const u32* pairs) {
     const u32 values = values_at(stage) + (key_warp() * kWarpKeys + lane() % 16) * kValuePitch + lane() / 16 * 16;
     UNROLL for (int key = 0; key < kWarpKeys; key += 16) {
-      const auto pair = [&](int i) { return pack_pair<T>(scores[key / 2 + i], scores[key / 2 + i + 1]); };
-      const uint4 a = {pair(0), pair(2), pair(4), pair(6)};
       UNROLL for (int column = 0; column < kColumns; column += 16) {
         const uint4 b = load_transposed_matrices(values + key * kValuePitch + column * 2);
-        warp_multiply<T>(sums_ + column / 2, a, b.x, b.y);
-        warp_multiply<T>(sums_ + column / 2 + 4, a, b.z, b.w);
+        warp_multiply<T>(sums_ + column / 2, weights_at(pairs, key), b.x, b.y);
+        warp_multiply<T>(sums_ + column / 2 + 4, weights_at(pairs, key), b.z, b.w);
       }
-      warp_multiply<T>(totals, a, quarters, quarters);
     }
-    UNROLL for (int half = 0; half < 2; ++half) totals_[half] += totals[half * 2];
+  }
+
+  INLINE void start_values_in_group(int stage, u32 (&pairs)[kWarpKeys / 4]) {
+    const u64 values = matrix_descriptor(values_at(stage) + key_warp() * kWarpKeys * 128);
+    pin_registers(pairs);
+    pin_registers(sums_);
+    begin_group_multiplies();
+    UNROLL for (int key = 0; key < kWarpKeys; key += 16) {
+      UNROLL for (int panel = 0; panel < kColumns / 64; ++panel) {
+        group_multiply_rows<T>(sums_ + panel * 32, weights_at(pairs, key), values + (panel * kKeys + key) * 8);
+      }
+    }
+    commit_group_multiplies();
   }
 
   /// Turns the scores of one of this lane's two queries into weights, and rescales what that query has so far.

@@ -35,22 +35,63 @@ INLINE void pool(const Args& a, const Window& window, i64 channel, T (&result)[k
   }
 }
 
-/// One filter per channel, for kPixels outputs that lie kStride taps apart in a row. `weights` is [taps, channels].
-template <int kWidth, int kPixels, int kStride, bool kIsAligned, class Window, class Args, class Weight>
-INLINE void depthwise(const Args& a, const Window& window, const Weight* weights, int channels, int channel,
-                      float (&sums)[kPixels][kWidth]) {
-  constexpr int kSpan = (kPixels - 1) * kStride + Window::kColumns;
-  constexpr int kUnrolledRows = Window::kRows * kSpan <= 50 ? Window::kRows : 1;
-#pragma unroll kUnrolledRows
-  for (int row = 0; row < Window::kRows; ++row) {
+/// A thread's output pixels, numbered row by row.
+template <class Index, int kDown, int kAcross, int kRowSpacing, int kColumnSpacing>
+struct Tile {
+  static constexpr int kCount = kDown * kAcross;
+  Index image, y, x, height, width;
+
+  INLINE bool has(int i) const {
+    return y + i / kAcross * kRowSpacing < height && x + i % kAcross * kColumnSpacing < width;
+  }
+  /// A valid one even for a pixel outside the image.
+  INLINE Index pixel(int i) const {
+    const Index further = Index(i / kAcross * kRowSpacing) * width + i % kAcross * kColumnSpacing;
+    return (image * height + y) * width + x + (has(i) ? further : 0);
+  }
+};
+
+/// kWidth channels of weights [taps, channels].
+template <int kTaps, int kWidth>
+struct Filter {
+  Vector<float, kWidth> taps[kTaps];
+
+  INLINE Filter(const float* weights, i64 channels) {
+    UNROLL for (int tap = 0; tap < kTaps; ++tap) taps[tap] = load_aligned<kWidth>(weights + tap * channels);
+  }
+};
+
+/// One filter per channel, for a tile whose windows start kRowStep and kColumnStep taps apart.
+template <int kAcross, int kRowStep, int kColumnStep, bool kIsAligned, class Window, class Args, int kTaps, int kCount,
+          int kWidth>
+INLINE void depthwise(const Args& a, const Window& window, const Filter<kTaps, kWidth>& filter, int channel,
+                      float (&sums)[kCount][kWidth]) {
+  constexpr int kHeight = (kCount / kAcross - 1) * kRowStep + Window::kRows;
+  constexpr int kSpan = (kAcross - 1) * kColumnStep + Window::kColumns;
+  UNROLL for (int y = 0; y < kHeight; ++y) {
     VectorWords<typename Window::Element, kWidth> line[kSpan];
-    UNROLL for (int x = 0; x < kSpan; ++x) line[x] = load_tap<kWidth, kIsAligned>(a, window, row, x, channel);
-    UNROLL for (int column = 0; column < Window::kColumns; ++column) {
-      const auto tap = load_aligned<kWidth>(weights + (row * Window::kColumns + column) * channels + channel);
-      UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
-        UNROLL for (int l = 0; l < kWidth; ++l) sums[pixel][l] +=
-            to_float(line[pixel * kStride + column].vector[l]) * to_float(tap[l]);
+    UNROLL for (int x = 0; x < kSpan; ++x) line[x] = load_tap<kWidth, kIsAligned>(a, window, y, x, channel);
+    UNROLL for (int i = 0; i < kCount; ++i) {
+      const int row = y - i / kAcross * kRowStep;
+      if (row < 0 || row >= Window::kRows) continue;
+      UNROLL for (int column = 0; column < Window::kColumns; ++column) {
+        const auto& cell = line[i % kAcross * kColumnStep + column].vector;
+        UNROLL for (int l = 0; l < kWidth; ++l) sums[i][l] +=
+            to_float(cell[l]) * filter.taps[row * Window::kColumns + column][l];
       }
+    }
+  }
+}
+
+/// The same for one pixel and a filter of any size.
+template <bool kIsAligned, class Window, class Args, class Weight, int kWidth>
+INLINE void long_depthwise(const Args& a, const Window& window, const Weight* weights, i64 channels, int channel,
+                           float (&sums)[kWidth]) {
+  _Pragma("unroll 1") for (int row = 0; row < Window::kRows; ++row) {
+    _Pragma("unroll 16") for (int column = 0; column < Window::kColumns; ++column) {
+      const auto cell = load_tap<kWidth, kIsAligned>(a, window, row, column, channel);
+      const auto tap = load_aligned<kWidth>(weights + (row * Window::kColumns + column) * channels + channel);
+      UNROLL for (int l = 0; l < kWidth; ++l) sums[l] += to_float(cell.vector[l]) * to_float(tap[l]);
     }
   }
 }

@@ -155,4 +155,16 @@ INLINE void pin_registers(Integer (&words)[kCount]) {
 
 /// Four warps start to add a (64 rows) times b (n columns), over two chunks of terms, to their sums: 16 rows to a warp.
 GROUP_MULTIPLY(32) GROUP_MULTIPLY(64) GROUP_MULTIPLY(96) GROUP_MULTIPLY(128) GROUP_MULTIPLY(192)
-    // clang-format on
+
+#define GROUP_MULTIPLY_ROWS(type)                                                                        \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " {%0,%1," NAMES_32           \
+               ",%18,%19" TEN(2) ",%30,%31}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;"                        \
+               : SUMS_64("+f") : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
+
+/// The same for 16-bit operands, with a in registers as for one warp, and b as 16 swizzled rows of 64 columns.
+template <class T>
+INLINE void group_multiply_rows(float* sums, uint4 a, u64 b) {
+  if constexpr (kIsSame<T, f16>) GROUP_MULTIPLY_ROWS("f16");
+  else GROUP_MULTIPLY_ROWS("bf16");
+}
+// clang-format on

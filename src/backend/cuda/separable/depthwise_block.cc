@@ -4,9 +4,11 @@
 
 #include "backend/cuda/loop_function.h"
 #include "backend/cuda/scalar_code.h"
+#include "backend/cuda/separable/batch_choice.h"
 #include "backend/cuda/separable/projection.h"
 #include "backend/cuda/separable/squeeze_excite.h"
 #include "backend/cuda/separable/tiling.h"
+#include "backend/cuda/tensor_core/gemm.h"
 #include "base/convert.h"
 #include "base/format.h"
 #include "base/memory.h"
@@ -16,7 +18,7 @@ namespace camshaft::cuda {
 namespace {
 
 constexpr int kChunk = 8;
-constexpr int kManyImages = 4;
+constexpr int kManyImages = 8;
 /// A thread holds its filter in registers.
 constexpr int kMaxTaps = 25;
 /// The patches of a convolution in front are gathered element by element, which suits the first layer of a network.
@@ -246,11 +248,30 @@ std::vector<Call> block_calls(Compilation& compilation, const Block& block, cons
   return calls;
 }
 
-void append_if(std::vector<Call>& calls, std::vector<Call> more, SizeRef condition) {
-  for (Call& call : more) {
-    call.require(condition);
-    calls.push_back(std::move(call));
-  }
+BatchOption fused_option(Compilation& compilation, const Block& block, const TilingProblem& problem,
+                         const std::vector<Tiling>& tilings) {
+  const auto microseconds = [=, &compilation, &block](int64_t batch) {
+    TilingProblem sized = problem;
+    sized.batch = batch;
+    return expected_microseconds(sized, compilation.target, tilings[0]) +
+           (block.gating ? excite_microseconds(compilation, *block.gating, problem.batch, batch) : 0);
+  };
+  const auto make = [=, &compilation, &block](int64_t /*fewest*/) {
+    std::vector<std::function<KernelPtr()>> candidates;
+    for (const Tiling& tiling : tilings) {
+      candidates.emplace_back([&, tiling] { return make_kernel(block_calls(compilation, block, problem, tiling)); });
+    }
+    return compilation.choose(block.steps, candidates);
+  };
+  return {microseconds, make};
+}
+
+BatchOption separate_option(Compilation& compilation, const Block& block, const TilingProblem& problem) {
+  const bool skips_copy = compilation.step(block.steps[0]).kind == Step::Kind::kLoop;
+  const std::optional<Product> stem = skips_copy ? Product::of(compilation, block.steps[1]) : std::nullopt;
+  if (!stem || !gathers_left_operand(*stem)) return separate_steps(compilation, block.steps, problem.geometry.batch());
+  return separate_steps(compilation, {block.steps.begin() + 1, block.steps.end()}, problem.geometry.batch(),
+                        block.expansion->windows);
 }
 
 Selection select_tiling(Compilation& compilation, const Block& block) {
@@ -261,28 +282,21 @@ Selection select_tiling(Compilation& compilation, const Block& block) {
                                  .depth = block.expansion ? block.expansion->depth() : 0,
                                  .squeezed = block.gating ? block.gating->squeezed() : 0,
                                  .projected = block.projection ? block.projection->weights.shape[0] : 0};
-  // Tiles that spread one image over the GPU repeat too much work for many, so a batch that may grow gets a second set.
-  const Dim is_many = problem.batch < kManyImages ? is_less(kManyImages - 1, geometry.batch()) : 0;
-  TilingProblem many = problem;
-  many.batch = 4 * kManyImages;
-  std::vector<std::function<KernelPtr()>> candidates;
-  for (const Tiling& tiling : promising_tilings(problem, compilation.target)) {
-    candidates.emplace_back([&, tiling] {
-      std::vector<Call> calls;
-      append_if(calls, block_calls(compilation, block, problem, tiling), compilation.sizes.add(1 - is_many));
-      if (is_many.upper() > 0) {
-        append_if(calls, block_calls(compilation, block, many, promising_tilings(many, compilation.target)[0]),
-                  compilation.sizes.add(is_many));
-      }
-      return make_kernel(std::move(calls));
-    });
-  }
-  if (candidates.empty()) return {};
+  const std::vector<Tiling> tilings = promising_tilings(problem, compilation.target);
+  if (tilings.empty()) return {};
   if (block.gating && compilation.is_private(block.gating->input, block.steps)) {
     // It is about to be scaled by its gates and rounded anyway, and its means are taken before this rounding.
     compilation.schedule.buffers[block.gating->input].dtype = compilation.buffer(geometry.input.buffer).dtype;
   }
-  return {compilation.choose(block.steps, candidates), block.steps};
+  std::vector<BatchOption> options = {fused_option(compilation, block, problem, tilings),
+                                      separate_option(compilation, block, problem)};
+  // Tiles that spread one image over the GPU repeat too much work for several.
+  if (problem.batch < kManyImages / 2) {
+    TilingProblem many = problem;
+    many.batch = kManyImages;
+    options.push_back(fused_option(compilation, block, many, {promising_tilings(many, compilation.target)[0]}));
+  }
+  return {choose_by_batch(compilation, geometry.batch(), options), block.steps};
 }
 
 }  // namespace

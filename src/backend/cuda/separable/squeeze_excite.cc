@@ -5,6 +5,7 @@
 
 #include "backend/cuda/loop_function.h"
 #include "backend/cuda/scalar_code.h"
+#include "backend/cuda/separable/batch_choice.h"
 #include "backend/cuda/separable/projection.h"
 #include "base/format.h"
 #include "base/memory.h"
@@ -89,12 +90,34 @@ bool applies_gates(const Step& step, const SqueezeExcite& pattern) {
          });
 }
 
-std::optional<Tiling> tiling_for(const Compilation& compilation, const SqueezeExcite& pattern, int64_t batch) {
+ExciteProblem problem_of(const SqueezeExcite& pattern, int64_t batch) {
   const int64_t projected = pattern.projection ? pattern.projection->weights.shape[0] : 0;
-  return excite_tiling({batch, pattern.pixels, pattern.channels, pattern.squeezed(), projected}, compilation.target);
+  return {batch, pattern.pixels, pattern.channels, pattern.squeezed(), projected};
+}
+
+std::optional<Tiling> tiling_for(const Compilation& compilation, const SqueezeExcite& pattern, int64_t batch) {
+  return excite_tiling(problem_of(pattern, batch), compilation.target);
 }
 
 int64_t padded_squeezed(const SqueezeExcite& pattern) { return round_up<int64_t>(pattern.squeezed(), 4); }
+
+KernelPtr make_squeeze_excite(Compilation& compilation, const SqueezeExcite& pattern) {
+  constexpr int64_t kPassPixels = kThreads * 2 / kSlice;
+  const int64_t slices = divide_up<int64_t>(pattern.channels, kSlice);
+  const int64_t tiles = std::max<int64_t>(1, compilation.target.multiprocessors / slices);
+  const int64_t tile =
+      round_up(std::max(divide_up(pattern.pixels, tiles), std::min(pattern.pixels, 13 * kPassPixels)), kPassPixels);
+  const Shares shares(compilation, pattern, slices * divide_up(pattern.pixels, tile));
+
+  KernelSource source(compilation);
+  source.include("squeeze_excite.cuh");
+  const std::string body =
+      format("gating::squeeze<{}, {}, {}, {}, {}>({}, {});\n", pattern.pixels, tile, pattern.channels, kSlice,
+             pattern.squeezed(), source.read(pattern.input), squeeze_arguments(source, pattern, shares));
+  const Call squeeze =
+      source.finish("squeeze", body, {.grid = {pattern.batch * shares.per_image, 1, 1}, .threads = kThreads});
+  return make_kernel({squeeze, excite_call(compilation, pattern, shares, pattern.batch.hint())});
+}
 
 }  // namespace
 
@@ -166,24 +189,25 @@ Call excite_call(Compilation& compilation, const SqueezeExcite& pattern, const S
                         .cluster = {pattern.projection ? tiling.ranks : 1, 1, 1}});
 }
 
+double excite_microseconds(const Compilation& compilation, const SqueezeExcite& pattern, int64_t tiled_for,
+                           int64_t batch) {
+  return expected_microseconds(problem_of(pattern, batch), compilation.target,
+                               tiling_for(compilation, pattern, tiled_for).value());
+}
+
 Selection select_squeeze_excite(Compilation& compilation, StepId first) {
   const std::optional<SqueezeExcite> pattern = match_squeeze_excite(compilation, first, {});
   if (!pattern) return {};
-  constexpr int64_t kPassPixels = kThreads * 2 / kSlice;
-  const int64_t slices = divide_up<int64_t>(pattern->channels, kSlice);
-  const int64_t tiles = std::max<int64_t>(1, compilation.target.multiprocessors / slices);
-  const int64_t tile =
-      round_up(std::max(divide_up(pattern->pixels, tiles), std::min(pattern->pixels, 13 * kPassPixels)), kPassPixels);
-  const Shares shares(compilation, *pattern, slices * divide_up(pattern->pixels, tile));
-
-  KernelSource source(compilation);
-  source.include("squeeze_excite.cuh");
-  const std::string body =
-      format("gating::squeeze<{}, {}, {}, {}, {}>({}, {});\n", pattern->pixels, tile, pattern->channels, kSlice,
-             pattern->squeezed(), source.read(pattern->input), squeeze_arguments(source, *pattern, shares));
-  const Call squeeze =
-      source.finish("squeeze", body, {.grid = {pattern->batch * shares.per_image, 1, 1}, .threads = kThreads});
-  return {make_kernel({squeeze, excite_call(compilation, *pattern, shares, pattern->batch.hint())}), pattern->steps};
+  const Dim& batch = pattern->batch;
+  // The first kernel takes about as long as the mean alone would.
+  const BatchOption mean = separate_steps(compilation, {first}, batch);
+  const BatchOption fused = {[&](int64_t images) {
+                               return mean.microseconds(images) +
+                                      excite_microseconds(compilation, *pattern, batch.hint(), images);
+                             },
+                             [&](int64_t /*fewest*/) { return make_squeeze_excite(compilation, *pattern); }};
+  return {choose_by_batch(compilation, batch, {fused, separate_steps(compilation, pattern->steps, batch)}),
+          pattern->steps};
 }
 
 }  // namespace camshaft::cuda

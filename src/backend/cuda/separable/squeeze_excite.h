@@ -42,6 +42,8 @@ struct Shares {
 std::string squeeze_arguments(KernelSource& source, const SqueezeExcite& pattern, const Shares& shares);
 /// Tiled to be fast for `batch` images.
 Call excite_call(Compilation& compilation, const SqueezeExcite& pattern, const Shares& shares, int64_t batch);
+double excite_microseconds(const Compilation& compilation, const SqueezeExcite& pattern, int64_t tiled_for,
+                           int64_t batch);
 
 Selector select_squeeze_excite;
 

@@ -11,6 +11,9 @@ namespace camshaft::cuda {
 namespace {
 
 constexpr int kMaxThreads = 384;
+constexpr int kExciteThreads = 256;
+constexpr double kLaunchMicroseconds = 0.5;
+constexpr double kCyclesPerMicrosecond = 1080;
 constexpr int kMaxTeams = 8;
 constexpr int kMaxClusterBlocks = 8;
 constexpr int kBarrierBytes = 16;
@@ -129,6 +132,35 @@ int64_t cycles_of(const TilingProblem& problem, const Target& target, const Tili
   return cost.cycles(problem.batch, target, tiling, work) + share_bytes / kBytesPerCycle;
 }
 
+int64_t gates_per_thread(const ExciteProblem& problem, int teams) {
+  const auto quad_lanes = static_cast<int64_t>(std::bit_ceil<uint64_t>(divide_up<int64_t>(problem.squeezed, 4)));
+  return divide_up<int64_t>(32 * teams * quad_lanes, kExciteThreads);
+}
+
+Work work_of(const ExciteProblem& problem, Tiling& tiling) {
+  const int64_t channels = 32 * tiling.teams;
+  tiling.ranks = static_cast<int>(divide_up(problem.channels, channels));
+  tiling.blocks_per_image = divide_up<int64_t>(problem.pixels, tiling.width) * tiling.ranks;
+  tiling.shared_bytes = 0;
+  Work work = {.passes = divide_up<int64_t>(tiling.width * channels, 8 * kExciteThreads)};
+  add_projection(problem.projected, kExciteThreads / 32, tiling, work);
+  return work;
+}
+
+int64_t cycles_of(const ExciteProblem& problem, const Target& target, const Tiling& tiling, const Work& work) {
+  const int64_t channels = 32 * tiling.teams;
+  const BlockCost cost = {.instructions = 250 + 25 * gates_per_thread(problem, tiling.teams) + 60 * work.passes,
+                          .input_bytes = 2 * channels * tiling.width,
+                          .weight_bytes = channels * (4 * problem.squeezed + 2 * problem.projected)};
+  return cost.cycles(problem.batch, target, tiling, work);
+}
+
+template <class Problem>
+double microseconds_of(const Problem& problem, const Target& target, Tiling& tiling) {
+  const Work work = work_of(problem, tiling);
+  return kLaunchMicroseconds + static_cast<double>(cycles_of(problem, target, tiling, work)) / kCyclesPerMicrosecond;
+}
+
 /// The ways of forming a block, with the tile left open.
 std::vector<Tiling> block_shapes(const TilingProblem& problem) {
   if (problem.projected == 0) return {{.slice = 16}, {.slice = 32}};
@@ -167,25 +199,23 @@ std::vector<Tiling> promising_tilings(const TilingProblem& problem, const Target
   return chosen;
 }
 
+double expected_microseconds(const TilingProblem& problem, const Target& target, Tiling tiling) {
+  return microseconds_of(problem, target, tiling);
+}
+
+double expected_microseconds(const ExciteProblem& problem, const Target& target, Tiling tiling) {
+  return microseconds_of(problem, target, tiling);
+}
+
 std::optional<Tiling> excite_tiling(const ExciteProblem& problem, const Target& target) {
-  constexpr int kThreads = 256;
-  const auto quad_lanes = static_cast<int64_t>(std::bit_ceil<uint64_t>(divide_up<int64_t>(problem.squeezed, 4)));
   std::multimap<int64_t, Tiling> by_cost;
   for (int teams = 1; teams <= std::min<int64_t>(kMaxTeams, divide_up<int64_t>(problem.channels, 32)); ++teams) {
-    const int64_t channels = 32 * teams;
-    const int64_t gates = divide_up<int64_t>(channels * quad_lanes, kThreads);
-    if (gates > kMaxGatesPerThread && teams > 1) break;
-    for (int width = 8; width * channels <= 8 * kThreads * kMaxRounds; width += 8) {
+    if (gates_per_thread(problem, teams) > kMaxGatesPerThread && teams > 1) break;
+    for (int width = 8; width * 32 * teams <= 8 * kExciteThreads * kMaxRounds; width += 8) {
       Tiling tiling = {.width = width, .slice = 32, .teams = teams};
-      tiling.ranks = static_cast<int>(divide_up(problem.channels, channels));
-      tiling.blocks_per_image = divide_up<int64_t>(problem.pixels, width) * tiling.ranks;
-      Work work = {.passes = divide_up<int64_t>(width * channels, 8 * kThreads)};
-      add_projection(problem.projected, kThreads / 32, tiling, work);
-      const BlockCost cost = {.instructions = 250 + 25 * gates + 60 * work.passes,
-                              .input_bytes = 2 * width * channels,
-                              .weight_bytes = channels * (4 * problem.squeezed + 2 * problem.projected)};
+      const Work work = work_of(problem, tiling);
       if (projection_fits(problem.projected, target, tiling, work))
-        by_cost.emplace(cost.cycles(problem.batch, target, tiling, work), tiling);
+        by_cost.emplace(cycles_of(problem, target, tiling, work), tiling);
     }
   }
   return by_cost.empty() ? std::nullopt : std::optional(by_cost.begin()->second);

@@ -41,6 +41,7 @@ struct TilingProblem {
 
 /// A few that fit, the one estimated to be fastest first.
 std::vector<Tiling> promising_tilings(const TilingProblem& problem, const Target& target);
+double expected_microseconds(const TilingProblem& problem, const Target& target, Tiling tiling);
 
 /// The second kernel of squeeze and excite, whose tiles are runs of pixels.
 struct ExciteProblem {
@@ -53,5 +54,6 @@ struct ExciteProblem {
 
 /// There is always one if nothing is projected.
 std::optional<Tiling> excite_tiling(const ExciteProblem& problem, const Target& target);
+double expected_microseconds(const ExciteProblem& problem, const Target& target, Tiling tiling);
 
 }  // namespace camshaft::cuda

@@ -26,6 +26,7 @@ struct Tiling {
   int warp_keys;
   int stages;
   bool is_alone = false;
+  bool uses_groups = false;
 };
 
 class AttentionWriter {
@@ -66,7 +67,11 @@ class AttentionWriter {
       const Dim is_short = fits(keys(), 128);
       offer_tiling(is_short * fits(blocks(16), places), {1, 4, 32, 1, true});
       offer_tiling(is_short * fits(blocks(16), 2 * places), {1, 4, 32, 1});
-      offer_tiling((1 - is_short) * fits(blocks(32), 3 * places), {2, 4, 64, 1});
+      offer_tiling((1 - is_short) * fits(blocks(32), (suits_groups() ? 1 : 3) * places), {2, 4, 64, 1});
+      if (suits_groups()) {
+        offer_tiling((1 - is_short) * fits(blocks(64), 2 * places), {4, 2, 64, 2, false, true});
+        offer_tiling(1, {4, 1, 64, 2, false, true});
+      }
     } else {
       offer_tiling(fits(blocks(16), places), {1, 4, 32, 1, true});
       offer_tiling(fits(blocks(32), places), {2, 4, 32, 1, true});
@@ -84,6 +89,12 @@ class AttentionWriter {
   /// Across the batch.
   Dim heads() const { return views_[0].shape[0] * views_[0].shape[1]; }
   int64_t depth(int view) const { return views_[view].shape[3].value(); }
+
+  /// Groups work on panels of 64 columns.
+  bool suits_groups() const {
+    return compilation_.target.architecture == 90 && is_half(*operand_) && std::min(depth(0), depth(2)) > 32 &&
+           std::max(depth(0), depth(2)) <= 128;
+  }
 
   Dim heads_per_key_head() const { return exact_div(views_[0].shape[1], views_[1].shape[1]).value_or(1); }
 
@@ -163,9 +174,10 @@ static constexpr Causal kCausal = Causal({});
   }
 
   int64_t shared_bytes(const Tiling& tiling) const {
-    const auto padded = [&](int view) { return round_up<int64_t>(depth(view), 16); };
+    const auto padded = [&](int view) { return round_up<int64_t>(depth(view), tiling.uses_groups ? 64 : 16); };
     const auto pitch = [&](int view) {
-      return padded(view) * static_cast<int64_t>(element_size(operand_.value_or(DType::kF32))) + 16;
+      return padded(view) * static_cast<int64_t>(element_size(operand_.value_or(DType::kF32))) +
+             (tiling.uses_groups ? 0 : 16);
     };
     const int64_t queries = tiling.query_warps * 16;
     const int64_t keys = tiling.stages * tiling.key_warps * tiling.warp_keys;
@@ -176,8 +188,10 @@ static constexpr Causal kCausal = Causal({});
   Call tiled(const Tiling& tiling) const {
     return finish(
         "TiledAttention", "attention",
-        format("kQueryWarps = {}, kKeyWarps = {}, kWarpKeys = {}, kStages = {}, kUsesTensorCores = {}",
-               tiling.query_warps, tiling.key_warps, tiling.warp_keys, tiling.stages, int{operand_.has_value()}),
+        format(
+            "kQueryWarps = {}, kKeyWarps = {}, kWarpKeys = {}, kStages = {}, kUsesTensorCores = {}, kUsesGroups = {}",
+            tiling.query_warps, tiling.key_warps, tiling.warp_keys, tiling.stages, operand_.has_value(),
+            tiling.uses_groups),
         8,
         {.grid = {heads() * ceil_div(queries(), tiling.query_warps * 16), 1, 1},
          .threads = tiling.query_warps * tiling.key_warps * 32,

@@ -41,11 +41,19 @@ bool is_gathered(const Product& product) {
          product.windows->taps() * product.channels() <= kMostGatheredSteps * step_depth(product.operand);
 }
 
+/// A size is never negative in a run, though the bounds of its formula may allow that.
+bool is_forward(Dim stride, const Shape& sizes) {
+  for (const Dim& size : sizes) {
+    if (stride.lower() < 0 && !size.is_constant()) stride = exact_div(stride, size).value_or(stride);
+  }
+  return stride.lower() >= 0;
+}
+
 bool is_ready(const Compilation& compilation, const Product& product) {
   const View& left = product.left();
   return compilation.buffer(left.buffer).dtype == product.operand &&
          compilation.is_aligned(left, static_cast<int>(chunk_depth(product.operand))) &&
-         std::ranges::all_of(left.strides, [](const Dim& stride) { return stride.lower() >= 0; });
+         std::ranges::all_of(left.strides, [&](const Dim& stride) { return is_forward(stride, left.shape); });
 }
 
 /// Copies the left operand to where it is aligned and of the operand type, and points the product there.
@@ -153,7 +161,8 @@ class GemmWriter {
                           .shared_bytes = plan.shared_bytes(),
                           .cluster = {plan.split, 1, 1},
                           .resident_blocks = plan.resident_blocks,
-                          .maximizes_shared_memory = true});
+                          .maximizes_shared_memory = true,
+                          .is_alone = plan.resident_blocks == 1});
   }
 
  private:
@@ -318,7 +327,9 @@ KernelPtr make_gemm(Compilation& compilation, std::vector<Product> siblings, int
   const std::vector<int64_t> points = design_points(rows, fewest_rows);
   const std::vector<GemmPlan> plans = ranked_plans(compilation.target, writer.problem(points[0]));
   std::vector<std::function<KernelPtr()>> candidates;
-  for (const GemmPlan& plan : std::span(plans).first(std::min(plans.size(), kTunedPlans))) {
+  // Tuning runs at the typical size, which another kernel may have.
+  const size_t tried = rows.hint() < fewest_rows ? 1 : std::min(plans.size(), kTunedPlans);
+  for (const GemmPlan& plan : std::span(plans).first(tried)) {
     candidates.emplace_back([&] { return make_variants(compilation, writer, rows, points, plan); });
   }
   only[0].push_back(compilation.choose(steps, candidates));

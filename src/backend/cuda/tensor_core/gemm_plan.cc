@@ -36,6 +36,8 @@ constexpr double kEpiloguePerArea = 0.535;
 constexpr double kExchangePerArea = 0.573;
 constexpr double kSavingPerEarlyEdge = 0.012;
 constexpr double kRefill = 0.294;
+constexpr double kPairing = 0.8;
+constexpr double kLongestUnpaired = 3.2;
 /// For as many columns as rows.
 constexpr double kDecoding = 0.05;
 /// Clusters of more than two blocks leave some multiprocessors unused.
@@ -99,7 +101,9 @@ double expected_microseconds(const Target& target, const GemmProblem& problem, c
       starts_early ? -kSavingPerEarlyEdge * std::min<int64_t>(plan.stages, steps) * plan.columns / 64 : kColdStart;
   const double refills = waves == 1 ? kRefill * std::max<int64_t>(0, steps - plan.stages) / plan.stages : 0;
   const int64_t restarts = plan.is_persistent ? 0 : (waves - 1) / plan.resident_blocks;
-  return kLaunch + start + waves * tile + refills + restarts * kColdStart;
+  // Blocks that find room while the previous kernel ends pair up, though other multiprocessors will stay idle.
+  const double pairing = waves == 1 && plan.resident_blocks > 1 ? kPairing * std::max(0.0, tile - kLongestUnpaired) : 0;
+  return kLaunch + start + pairing + waves * tile + refills + restarts * kColdStart;
 }
 
 std::vector<GemmPlan> ranked_plans(const Target& target, const GemmProblem& problem) {
@@ -113,8 +117,7 @@ std::vector<GemmPlan> ranked_plans(const Target& target, const GemmProblem& prob
         const auto plan = with_stages(target, problem, {tile.rows, tile.columns, split, 0, resident_blocks});
         if (!plan) continue;
         timed.emplace_back(expected_microseconds(target, problem, *plan), *plan);
-        // Having a multiprocessor to itself only helps a block that wants more stages.
-        if (plan->is_persistent || resident_blocks == 1 || plan->stages * split >= problem.steps) break;
+        if (plan->is_persistent || resident_blocks == 1) break;
       }
     }
   }

@@ -12,5 +12,7 @@ Selector select_products;
 /// For the composite "attention".
 Support attention_support(const Node& node);
 Selector select_attention;
+/// Covers a 16-bit product or convolution that select_products does not: one of two variables, or with groups.
+Selector select_batched_product;
 
 }  // namespace camshaft::cuda
