@@ -22,7 +22,8 @@ HWY_INLINE hn::Vec<D> load_quads(D d, const float* x, int64_t stride) {
     return hn::LoadU(d, x);
   } else {
     const hn::Half<D> half;
-    return hn::Combine(d, load_quads(half, x + hn::MaxLanes(half) / 4 * stride, stride), load_quads(half, x, stride));
+    constexpr int64_t kQuads = hn::MaxLanes(hn::Half<D>()) / 4;
+    return hn::Combine(d, load_quads(half, x + kQuads * stride, stride), load_quads(half, x, stride));
   }
 }
 
