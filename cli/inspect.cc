@@ -94,7 +94,7 @@ Table step_table(const std::vector<StepInfo>& steps) {
 void print_report(const InspectReport& report) {
   Table metadata;
   for (const auto& [key, value] : report.metadata) {
-    metadata.push_back({key, shorten(value, kLongestValue)});
+    if (!key.starts_with("camshaft.")) metadata.push_back({key, shorten(value, kLongestValue)});
   }
   Table operators;
   for (const auto& [name, count] : report.operators) operators.push_back({name, std::to_string(count)});

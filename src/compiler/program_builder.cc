@@ -28,7 +28,8 @@ TensorInfo describe_output(const Module& module, size_t output) {
   const Type& type = module.main.results[output].type();
   TensorInfo info{
       .name = module.output_names[output], .dtype = type.dtype, .kind = type.kind, .is_optional = type.is_optional};
-  if (type.is_ranked) info.shape.emplace();
+  if (!type.is_ranked) return info;
+  info.shape.emplace();
   for (const Dim& dim : type.shape) {
     const bool is_named = !dim.is_constant() && std::ranges::none_of(dim.symbols(), [&](int id) {
       return module.symbols()[id].name.empty();

@@ -13,6 +13,7 @@ namespace {
 
 // Larger constants wait for the compiler, which has fast kernels for them.
 constexpr int64_t kMaxFoldedElements = 2048;
+constexpr int64_t kMaxAddedElements = 1 << 22;
 constexpr int kMaxViewChain = 16;
 
 bool is_visible_constant(Value x) { return x.is(Op::kConstant) && !x.node().attributes.has("refit_name"); }
@@ -40,6 +41,7 @@ std::optional<Tensor> evaluate_constant(Value x, int& budget, bool (*may_follow)
     if (!value) return std::nullopt;
     inputs.push_back(*std::move(value));
   }
+  if (outgrows(node, inputs)) return std::nullopt;
   return reference::evaluate(node, inputs, {});
 }
 
@@ -127,6 +129,12 @@ std::optional<Value> choose_branch(const Node& node) {
 }
 
 }  // namespace
+
+bool outgrows(const Node& node, std::span<const Tensor> inputs) {
+  int64_t allowed = kMaxAddedElements;
+  for (const Tensor& input : inputs) allowed += input.size();
+  return product(node.types[0].shape).lower() > allowed;
+}
 
 std::optional<Value> fold(Module& module, const Node& node) {
   if (node.op < Op::kSizes || node.op > Op::kSort) return std::nullopt;

@@ -14,4 +14,8 @@ std::optional<Value> fold_sizes(Module& module, const Node& node);
 /// The value of x, if a short computation on constants gives it.
 std::optional<Tensor> constant_value(Value x);
 
+/// Whether the node makes so much more than it is given that computing it while lowering would let a small file take
+/// any amount of memory.
+bool outgrows(const Node& node, std::span<const Tensor> inputs);
+
 }  // namespace camshaft::ops

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/convert.h"
+#include "ops/folding.h"
 #include "ops/math.h"
 #include "reference/evaluator.h"
 
@@ -258,6 +259,9 @@ Tensor static_value(Value x, std::string_view what) {
   for (const Node* node : dependencies.resolve(what)) {
     std::vector<Tensor> inputs;
     for (const Value input : node->inputs) inputs.push_back(values.at(&input.node()));
+    if (node->op != Op::kConstant && outgrows(*node, inputs))
+      reject("{}: expected a value that follows from small tensors, got one from {}", what,
+             x.module().describe(node->types[0]));
     values[node] =
         node->op == Op::kConstant ? node->attributes.tensor("value") : reference::evaluate(*node, inputs, {});
   }

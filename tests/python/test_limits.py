@@ -58,6 +58,13 @@ def rank_33():
     )
 
 
+def from_a_long_range(last):
+    """A few bytes that ask for a billion numbers, only to use the first."""
+    text = f"g (float[1] x) => (float[?] y) {{ all = Range(zero, end, one) first = Slice(all, start, stop) {last} }}"
+    scalars = {name: np.int64(value) for name, value in {"zero": 0, "one": 1, "end": 2**30}.items()}
+    return parse(text, **scalars, start=np.array([0]), stop=np.array([1]))
+
+
 def too_many_nodes():
     header = onnx.ModelProto(ir_version=10, opset_import=[{"version": 21}]).SerializeToString()
     return header + field(7, field(1, helper.make_node("Sin", ["x"], ["x"]).SerializeToString()) * 5_000_001)
@@ -100,6 +107,7 @@ LIMITS = {
     "nodes": (too_many_nodes, "5000000"),
     "inlined nodes": (lambda: doubling_functions(40), "5000000"),
     "tensor": (huge_tensor, "bytes"),
+    "axes": (lambda: from_a_long_range("y = ReduceSum(x, first)"), "small tensors"),
     "tensorflow rank": (lambda: tensorflow_fill([1] * 33), "32"),
     "tensorflow nesting": (lambda: tensorflow_functions(100, calls=1), "64"),
     "tensorflow nodes": (lambda: node("x", "NoOp") * 5_000_001, "5000000"),
@@ -109,13 +117,21 @@ LIMITS = {
 }
 
 
+def cap():
+    resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+    resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+
+
+@pytest.mark.resources
+def test_a_size_from_a_long_range_takes_no_memory(command, tmp_path):
+    (tmp_path / "model").write_bytes(from_a_long_range("y = Expand(x, first)"))
+    np.save(tmp_path / "x.npy", np.ones(1, np.float32))
+    assert "float32[0]" in command("run", "model", "--input=x.npy", "--threads=1", preexec_fn=cap)
+
+
 @pytest.mark.resources
 @pytest.mark.parametrize(("model", "message"), LIMITS.values(), ids=LIMITS)
 def test_a_model_past_a_limit_is_refused_quickly(command, tmp_path, model, message):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
-        resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
-
     (tmp_path / "model").write_bytes(model())
     assert re.search(message, command("bench", "model", "--runs=1", "--threads=1", preexec_fn=cap, status=1))
 

@@ -233,3 +233,10 @@ def test_a_sessions_token_stops_all_its_runs_until_it_is_reset(device):
     assert [future.exception(timeout=60).code for future in futures] == [Code.Cancelled] * 2
     session.cancellation.reset()
     assert session.run({"count": 2, "x": [0.0]})["y"] == 2
+
+
+def test_a_sequence_of_mixed_ranks_has_no_shape():
+    text = "g (float[2] a, float[2, 2] b) => (seq(float[]) y) { y = SequenceConstruct(a, b) }"
+    session = camshaft.Session(camshaft.Session(parse(text)).serialize())
+    assert session.outputs[0].shape is None
+    assert [item.shape for item in session.run({"a": [1, 2], "b": [[1, 2], [3, 4]]})["y"]] == [(2,), (2, 2)]

@@ -58,8 +58,8 @@ inline void pack_panel(const RightMatrix& matrix, int64_t depth, int64_t columns
     }
     for (; n < columns; ++n) {
       for (int64_t k = first; k < end; ++k) {
-        std::memcpy(panel + k * width + n, source.data + k * source.depth_stride + n * source.column_stride,
-                    sizeof(float));
+        const void* unaligned = source.data + k * source.depth_stride + n * source.column_stride;
+        std::memcpy(panel + k * width + n, unaligned, sizeof(float));
       }
     }
   }

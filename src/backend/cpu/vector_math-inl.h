@@ -24,7 +24,8 @@ HWY_INLINE hn::Vec<D> load_first(D d, const hn::TFromD<D>* source, size_t count)
   if (count >= hn::Lanes(d)) return hn::LoadU(d, source);
   if constexpr (HWY_MEM_OPS_MIGHT_FAULT || (sizeof(*source) < 4 && HWY_TARGET > HWY_AVX3)) {
     hn::TFromD<D> lanes[hn::MaxLanes(D())] = {};
-    std::memcpy(lanes, source, count * sizeof(*source));
+    // A constant may lie unaligned in a mapped file, and a typed pointer would promise otherwise.
+    std::memcpy(lanes, static_cast<const void*>(source), count * sizeof(*source));
     return hn::LoadU(d, lanes);
   } else {
     return hn::MaskedLoad(hn::FirstN(d, count), d, source);
