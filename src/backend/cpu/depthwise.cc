@@ -24,28 +24,37 @@ class DepthwiseKernel final : public Kernel {
   void run(const Frame& frame) const override {
     const Images images = geometry_.images(frame);
     const Destination destination = writer_.destination(frame);
-    const int64_t per_row = divide_up(images.x.output, kRowPiece);
-    const int64_t sums = writer_.is_direct() ? 0 : std::min(images.x.output, kRowPiece) * channels_;
+    const int64_t across = divide_up(images.x.output, kRowPiece);
+    // Two whole rows share most of their input.
+    const int64_t rows = across == 1 ? 2 : 1;
+    const int64_t sums = writer_.is_direct() ? 0 : rows * std::min(images.x.output, kRowPiece) * channels_;
     const Scratch scratch = queue_of(frame).scratch(sums * sizeof(float));
     const int64_t work = images.output_pixels() * channels_ * filters_.group_size * images.y.taps * images.x.taps / 2;
-    share_work(frame, images.count * images.y.output * per_row, work, [&](int64_t begin, int64_t end, int thread) {
-      for (int64_t piece = begin; piece < end; ++piece) {
-        convolve(frame, images, piece / per_row, piece % per_row * kRowPiece, destination, scratch.of(thread));
-      }
-    });
+    share_work(
+        frame, images.count * images.y.output * across, work,
+        [&](int64_t begin, int64_t end, int thread) {
+          filters_.prefetch(images, channels_);
+          for (int64_t piece = begin; piece < end;) {
+            const int64_t row = piece / across % images.y.output;
+            const int64_t column = piece % across * kRowPiece;
+            const int64_t count = std::min({rows, end - piece, images.y.output - row});
+            const Patch patch{row, row + count, column, std::min(column + kRowPiece, images.x.output), channels_};
+            convolve(frame, images, piece / across / images.y.output, patch, destination, scratch.of(thread));
+            piece += count;
+          }
+        },
+        /*max_ranges_per_thread=*/1);
   }
 
  private:
-  /// `line` counts the rows of all images.
-  void convolve(const Frame& frame, const Images& images, int64_t line, int64_t column, const Destination& destination,
-                float* sums) const {
-    const int64_t row = line % images.y.output;
-    const Patch patch{row, row + 1, column, std::min(column + kRowPiece, images.x.output), channels_};
-    const DepthwiseInput input{{images.at(line / images.y.output, 0, 0), images.pixels.stride}};
-    const int64_t pixel = line * images.x.output + column;
+  void convolve(const Frame& frame, const Images& images, int64_t image, const Patch& patch,
+                const Destination& destination, float* sums) const {
+    const DepthwiseInput input{{images.at(image, 0, 0), images.pixels.stride}};
+    const int64_t pixel = (image * images.y.output + patch.first_row) * images.x.output + patch.first_column;
     if (writer_.is_direct()) return math_.convolve(images, input, patch, filters_, destination.at(pixel, 0));
     math_.convolve(images, input, patch, filters_, {.output = {sums, channels_}});
-    writer_.store(frame, {sums, channels_, pixel, patch.end_column - column, 0, channels_});
+    const int64_t pixels = (patch.end_row - patch.first_row) * (patch.end_column - patch.first_column);
+    writer_.store(frame, {sums, channels_, pixel, pixels, 0, channels_});
   }
 
   ConvGeometry geometry_;

@@ -159,8 +159,10 @@ class DepthwiseBlockKernel final : public Kernel {
 
     const int64_t band_rows = std::max<int64_t>(divide_up(y.output, plan.bands), 1);
     const int64_t wanted_pixels = keeps_weights(plan) && plan.shares == 1 ? kStepPixels : 2 * kStepPixels;
-    plan.step_rows =
-        divide_up(band_rows, divide_up(band_rows, divide_up(wanted_pixels, std::max<int64_t>(x.output, 1))));
+    // Two rows share most of their input, but their expansion would not fit the cache.
+    const int64_t wanted_rows =
+        std::max<int64_t>(divide_up(wanted_pixels, std::max<int64_t>(x.output, 1)), expansion_ ? 1 : 2);
+    plan.step_rows = divide_up(band_rows, divide_up(band_rows, wanted_rows));
     const int64_t step_pixels = projection_ ? plan.step_rows * x.output : 0;
     int64_t prepared = 0;
     if (expansion_) {
@@ -218,6 +220,10 @@ class DepthwiseBlockKernel final : public Kernel {
     const PointwiseRows narrow = narrow_rows(frame, plan, part, scratch + plan.prepared_offset);
     for (int64_t position = part.first_panel; position < part.end_panel; ++position) {
       const Panel panel = panel_at(position);
+      if (part.fetches) {
+        filters_.from(panel.first_column).prefetch(plan.images, panel.columns);
+        plan.convolved.bias.at(0, panel.first_column).prefetch(1, panel.columns);
+      }
       const DepthwiseInput input =
           rows_of(plan, part, narrow, position, scratch + (position - part.first_panel) * plan.ring_floats);
       Destination to = plan.convolved.at(pixel, panel.first_column);

@@ -1,6 +1,7 @@
 #include "backend/cpu/depthwise_math.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "backend/cpu/dispatch.h"
@@ -18,32 +19,49 @@ namespace {
 
 // Their sums and a row of seven weights fit 16 registers.
 constexpr int kPixels = 7;
+// The sums of one strip of pixels are too few to hide the latency of two multiply-add units.
+constexpr int kStrips = kVectorRegisters / 16;
 constexpr int kAnyTaps = 0;
 
 enum class Groups : uint8_t { kNone, kShareVector, kFillVector };
 
-/// Adds one row of taps. Each input is loaded once for all the windows that cover it. Bit i of `inside` tells
-/// whether cell `x` + i lies in the image.
+/// Up to kPixels neighbouring outputs of one row.
+struct Strip {
+  /// Where its first window starts in the input.
+  int64_t y = 0;
+  int64_t x = 0;
+  /// Its first row in the destination.
+  int64_t pixel = 0;
+  int64_t count = 0;
+  /// Bit i tells whether cell `x` + i lies in the image.
+  uint32_t inside = 0;
+};
+
+/// Adds one row of taps. Each input is loaded once for all the windows that cover it.
 template <int kTaps, int kStride, bool kIsInside, class Load>
-HWY_INLINE void add_taps(const ConvAxis& axis, int64_t x, uint32_t inside, Rows<const float> pixels,
-                         Rows<const float> weights, Load load, F (&sums)[kPixels]) {
+HWY_INLINE void add_taps(const ConvAxis& axis, const Strip& strip, Rows<const float> pixels, Rows<const float> weights,
+                         Load load, F (&sums)[kPixels]) {
   if constexpr (kTaps == kAnyTaps) {
     for (int64_t tap = 0; tap < axis.taps; ++tap) {
       const F weight = hn::LoadU(kF, weights.data + tap * weights.stride);
       CAMSHAFT_UNROLL for (int i = 0; i < kPixels; ++i) {
-        const int64_t position = x + tap * axis.dilation + i * axis.stride;
+        const int64_t position = strip.x + tap * axis.dilation + i * axis.stride;
         if (!kIsInside && !axis.contains(position)) continue;
         sums[i] = hn::MulAdd(load(pixels.data + position * pixels.stride), weight, sums[i]);
       }
     }
   } else {
     F taps[kTaps];
-    CAMSHAFT_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
-      taps[tap] = hn::LoadU(kF, weights.data + tap * weights.stride);
+    CAMSHAFT_UNROLL for (int tap = 0; tap < kTaps; ++tap, advance(weights.data, weights.stride)) {
+      taps[tap] = hn::LoadU(kF, weights.data);
     }
-    const float* pixel = pixels.data + x * pixels.stride;
+    uint32_t inside = strip.inside;
+    // Or the compiler would test each bit ahead of the loops, and keep the answers in memory.
+    asm volatile("" : "+r"(inside));
+    const float* pixel = pixels.data + strip.x * pixels.stride;
     CAMSHAFT_UNROLL for (int cell = 0; cell < (kPixels - 1) * kStride + kTaps; ++cell, advance(pixel, pixels.stride)) {
-      if (!kIsInside && (inside >> cell & 1) == 0) continue;
+      if (!kIsInside && (inside >> cell & 1) == 0) [[unlikely]]
+        continue;
       const F value = in_register(load(pixel));
       CAMSHAFT_UNROLL for (int i = 0; i < kPixels; ++i) {
         const int tap = cell - i * kStride;
@@ -53,36 +71,35 @@ HWY_INLINE void add_taps(const ConvAxis& axis, int64_t x, uint32_t inside, Rows<
   }
 }
 
-/// What the pixels of one output row share.
-struct Line {
+/// What the strips of a patch share.
+struct Job {
+  ConvAxis y;
   ConvAxis x;
   DepthwiseInput input;
-  int64_t dilation = 0;
+  DepthwiseFilters filters;
   int64_t channels = 0;
-  int32_t group_size = 1;
-  /// The input rows under the windows that lie in the image, and the weights from their first tap on.
-  int64_t first_y = 0;
-  int64_t end_y = 0;
-  Rows<const float> weights;
+  Finishing finishing;
 };
 
+using Strips = std::array<Strip, kStrips>;
+
 template <int kTaps, int kStride, Groups kGroups, bool kIsInside>
-HWY_INLINE void convolve_pixels(const Line& line, int64_t x, const VectorWriter& writer, int64_t pixel, int64_t count) {
-  const auto cells_before = [&](int64_t end) { return (1U << std::clamp<int64_t>(end - x, 0, 31)) - 1; };
-  const uint32_t inside = cells_before(line.x.input) & ~cells_before(0);
-  const auto group_starts = hn::And(hn::Iota(kI, 0), hn::Set(kI, -line.group_size));
-  const int64_t pixel_stride = line.input.pixels.stride;
-  const int64_t row_stride = line.x.input * pixel_stride;
-  for (int64_t next = 0; next < line.channels; next += kLanes) {
+void convolve_strips(const Job& job, const Strips& strips) {
+  const VectorWriter writer(job.finishing);
+  const int32_t group_size = kGroups == Groups::kNone ? 1 : job.filters.group_size;
+  const auto group_starts = hn::And(hn::Iota(kI, 0), hn::Set(kI, -group_size));
+  const int64_t pixel_stride = job.input.pixels.stride;
+  const int64_t row_stride = job.x.input * pixel_stride;
+  const int64_t weights_step = job.x.taps * job.filters.weights.stride;
+  for (int64_t next = 0; next < job.channels; next += kLanes) {
     // The last vector overlaps the one before it instead of being short.
-    const int64_t channel = std::min(next, line.channels - kLanes);
+    const int64_t channel = std::min(next, job.channels - kLanes);
     const F bias = writer.bias(channel, kLanes);
-    F sums[kPixels];
-    CAMSHAFT_UNROLL for (F& sum : sums) sum = bias;
-    Rows<const float> weights{line.weights.data + channel, line.weights.stride};
-    for (int64_t y = line.first_y; y < line.end_y; y += line.dilation) {
-      const float* row = line.input.pixels.data + (y & line.input.row_mask) * row_stride + channel;
-      for (int32_t member = 0; member < (kGroups == Groups::kNone ? 1 : line.group_size); ++member) {
+    F sums[kStrips][kPixels];
+    CAMSHAFT_UNROLL for (int i = 0; i < kStrips * kPixels; ++i) sums[i / kPixels][i % kPixels] = bias;
+    Rows<const float> weights{job.filters.weights.data + channel, job.filters.weights.stride};
+    for (int64_t below = 0, end = job.y.span(); below < end; below += job.y.dilation) {
+      for (int32_t member = 0; member < group_size; ++member, weights.data += weights_step) {
         // Each lane gets this member of its own group.
         const auto members = hn::IndicesFromVec(kF, hn::Add(group_starts, hn::Set(kI, member)));
         const auto load = [&](const float* pixel) HWY_ATTR {
@@ -90,64 +107,80 @@ HWY_INLINE void convolve_pixels(const Line& line, int64_t x, const VectorWriter&
           const F values = hn::LoadU(kF, pixel);
           return kGroups == Groups::kNone ? values : hn::TableLookupLanes(values, members);
         };
-        add_taps<kTaps, kStride, kIsInside>(line.x, x, inside, {row, pixel_stride}, weights, load, sums);
-        weights.data += line.x.taps * weights.stride;
+        CAMSHAFT_UNROLL for (int s = 0; s < kStrips; ++s) {
+          const int64_t y = strips[s].y + below;
+          if (!job.y.contains(y)) continue;
+          const float* row = job.input.pixels.data + (y & job.input.row_mask) * row_stride + channel;
+          add_taps<kTaps, kStride, kIsInside>(job.x, strips[s], {row, pixel_stride}, weights, load, sums[s]);
+        }
       }
     }
-    writer.write(sums, kIsInside ? kPixels : count, pixel, channel, kLanes);
+    CAMSHAFT_UNROLL for (int s = 0; s < kStrips; ++s) {
+      if (kIsInside || strips[s].count == kPixels) writer.write(sums[s], kPixels, strips[s].pixel, channel, kLanes);
+      else writer.write(sums[s], strips[s].count, strips[s].pixel, channel, kLanes);
+    }
   }
 }
 
+/// For strips that need checks at their ends, and for those that do not.
+using StripFunctions = std::array<void (*)(const Job&, const Strips&), 2>;
+
 template <int kTaps, int kStride, Groups kGroups>
-void convolve_patch(const Images& images, const DepthwiseInput& input, const Patch& patch,
-                    const DepthwiseFilters& filters, const Finishing& finishing) {
-  const VectorWriter writer(finishing);
-  const ConvAxis y = images.y;
-  const int64_t width = patch.end_column - patch.first_column;
-  Line line{.x = images.x,
-            .input = input,
-            .dilation = y.dilation,
-            .channels = patch.channels,
-            .group_size = filters.group_size};
-  for (int64_t row = patch.first_row; row < patch.end_row; ++row) {
-    line.end_y = std::min(y.start(row) + y.span(), y.input);
-    line.weights = filters.weights;
-    for (line.first_y = y.start(row); line.first_y < std::min<int64_t>(line.end_y, 0); line.first_y += y.dilation) {
-      line.weights.data += line.group_size * line.x.taps * line.weights.stride;
-    }
-    const int64_t pixel = (row - patch.first_row) * line.x.output;
-    for (int64_t done = 0; done < width; done += kPixels) {
-      const int64_t x = line.x.start(patch.first_column + done);
-      const int64_t end = x + (kPixels - 1) * line.x.stride + line.x.span();
-      if (x >= 0 && end <= line.x.input && done + kPixels <= width) {
-        convolve_pixels<kTaps, kStride, kGroups, true>(line, x, writer, pixel + done, kPixels);
-      } else {
-        convolve_pixels<kTaps, kStride, kGroups, false>(line, x, writer, pixel + done, width - done);
+constexpr StripFunctions kStripFunctions = {convolve_strips<kTaps, kStride, kGroups, false>,
+                                            convolve_strips<kTaps, kStride, kGroups, true>};
+
+Strip strip_at(const Job& job, const Patch& patch, int64_t row, int64_t column) {
+  if (column >= patch.end_column) return {.y = job.y.input};
+  const int64_t x = job.x.start(column);
+  const auto cells_before = [&](int64_t end) { return (1U << std::clamp<int64_t>(end - x, 0, 31)) - 1; };
+  return {.y = job.y.start(row),
+          .x = x,
+          .pixel = (row - patch.first_row) * job.x.output + column - patch.first_column,
+          .count = std::min<int64_t>(kPixels, patch.end_column - column),
+          .inside = cells_before(job.x.input) & ~cells_before(0)};
+}
+
+void convolve_patch(const Job& job, const Patch& patch, const StripFunctions& functions) {
+  const int64_t last_inside = job.x.input - (kPixels - 1) * job.x.stride - job.x.span();
+  for (int64_t row = patch.first_row, rows = 0; row < patch.end_row; row += rows) {
+    // Strips that lie one below the other share most of their input. Those of a last row lie side by side.
+    rows = std::min<int64_t>(kStrips, patch.end_row - row);
+    const int64_t across = rows == 1 ? kPixels : 0;
+    for (int64_t column = patch.first_column; column < patch.end_column; column += kPixels + (kStrips - 1) * across) {
+      Strips strips;
+      bool are_inside = true;
+      CAMSHAFT_UNROLL for (int s = 0; s < kStrips; ++s) {
+        strips[s] = strip_at(job, patch, row + s * (rows - 1), column + s * across);
+        are_inside &= strips[s].count == kPixels && strips[s].x >= 0 && strips[s].x <= last_inside;
       }
+      functions[are_inside](job, strips);
     }
-    if (finishing.has_rest) finish(finishing.rest, pixel, width, patch.channels);
+    for (int64_t i = row; i < row + rows && job.finishing.has_rest; ++i) {
+      finish(job.finishing.rest, (i - patch.first_row) * job.x.output, patch.end_column - patch.first_column,
+             job.channels);
+    }
   }
 }
 
 template <Groups kGroups>
-auto choose_for_taps(const ConvAxis& x) {
+const StripFunctions& choose_for_taps(const ConvAxis& x) {
   const auto is = [&](int taps, int stride) { return x.taps == taps && x.stride == stride && x.dilation == 1; };
-  if (is(3, 1)) return convolve_patch<3, 1, kGroups>;
-  if (is(3, 2)) return convolve_patch<3, 2, kGroups>;
+  if (is(3, 1)) return kStripFunctions<3, 1, kGroups>;
+  if (is(3, 2)) return kStripFunctions<3, 2, kGroups>;
   if constexpr (kGroups == Groups::kNone) {
-    if (is(5, 1)) return convolve_patch<5, 1, kGroups>;
-    if (is(5, 2)) return convolve_patch<5, 2, kGroups>;
-    if (is(7, 1)) return convolve_patch<7, 1, kGroups>;
+    if (is(5, 1)) return kStripFunctions<5, 1, kGroups>;
+    if (is(5, 2)) return kStripFunctions<5, 2, kGroups>;
+    if (is(7, 1)) return kStripFunctions<7, 1, kGroups>;
   }
-  return convolve_patch<kAnyTaps, 0, kGroups>;
+  return kStripFunctions<kAnyTaps, 0, kGroups>;
 }
 
 void convolve(const Images& images, const DepthwiseInput& input, const Patch& patch, const DepthwiseFilters& filters,
               const Destination& destination) {
-  const auto function = filters.group_size == 1        ? choose_for_taps<Groups::kNone>(images.x)
-                        : filters.group_size == kLanes ? choose_for_taps<Groups::kFillVector>(images.x)
-                                                       : choose_for_taps<Groups::kShareVector>(images.x);
-  function(images, input, patch, filters, Finishing(destination));
+  const auto& functions = filters.group_size == 1        ? choose_for_taps<Groups::kNone>(images.x)
+                          : filters.group_size == kLanes ? choose_for_taps<Groups::kFillVector>(images.x)
+                                                         : choose_for_taps<Groups::kShareVector>(images.x);
+  convolve_patch({images.y, images.x, input, filters, patch.channels, Finishing(destination)}, patch, functions);
 }
 
 HWY_FLATTEN void add_rows(Rows<float> matrix, int64_t rows, int64_t columns, float* totals) {

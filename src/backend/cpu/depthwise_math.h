@@ -28,6 +28,10 @@ struct DepthwiseFilters {
   int32_t group_size = 1;
 
   DepthwiseFilters from(int64_t channel) const { return {weights.at(0, channel), group_size}; }
+  /// The kernels read weights in an order that the processor does not foresee.
+  void prefetch(const Images& images, int64_t channels) const {
+    weights.prefetch(images.y.taps * group_size * images.x.taps, channels);
+  }
 };
 
 /// The routines for one instruction set.

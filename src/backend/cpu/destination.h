@@ -14,6 +14,17 @@ struct Rows {
 
   explicit operator bool() const { return data != nullptr; }
   Rows at(int64_t row, int64_t column) const { return {data ? data + row * stride + column : nullptr, stride}; }
+
+  /// Asks for a block that will soon be read. It may reach past the matrix.
+  void prefetch(int64_t rows, int64_t columns) const {
+    constexpr int64_t kLine = 64 / sizeof(T);
+    for (int64_t row = 0; row < rows && data != nullptr; ++row) {
+      for (int64_t column = 0; column < columns; column += kLine)
+        __builtin_prefetch(data + row * stride + column, 0, 2);
+    }
+    // GCC drops calls of a function that does nothing but prefetch.
+    asm volatile("");
+  }
 };
 
 /// Where sums go, and what is done to them on the way: a SimpleEpilogue with its addresses known.

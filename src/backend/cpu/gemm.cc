@@ -134,6 +134,8 @@ constexpr std::array<TileFunctions, kPanelVectors> by_vectors(std::integer_seque
 template <GemmFormat kFormat>
 void multiply(const PanelProduct& product, const Destination& destination) {
   static constexpr auto kFunctions = by_vectors<kFormat>(std::make_integer_sequence<int, kPanelVectors>());
+  // The next panel's.
+  destination.bias.at(0, product.columns).prefetch(1, product.columns);
   Pass pass{product, Finishing(destination)};
   pass.start =
       product.is_first ? pass.finishing.bias : Rows<const float>{destination.output.data, destination.output.stride};

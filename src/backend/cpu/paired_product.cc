@@ -328,6 +328,9 @@ TileFunction find_tile(int64_t rows) {
 }
 
 void multiply(const PanelProduct& product, const Destination& destination) {
+  // This panel's bias, and the next one's terms.
+  destination.bias.prefetch(1, product.columns);
+  Rows<const float>{product.column_terms + product.columns}.prefetch(1, kPanelVectors * kLanes);
   Pass pass{product, Finishing(destination)};
   pass.start =
       product.is_first ? pass.finishing.bias : Rows<const float>{destination.output.data, destination.output.stride};

@@ -19,6 +19,8 @@ constexpr int64_t kMostBlockRows = 240;
 // Claiming a task should cost next to nothing beside doing it.
 constexpr int64_t kTaskMultiplyAdds = 500'000;
 constexpr int64_t kPieceFloats = 2048;
+// Threads that share more columns than these lose little by each reading all the rows.
+constexpr int64_t kFewColumns = 256;
 
 // Neighbouring panels go through the parts of a deep product together, and then through a fused epilogue.
 constexpr int64_t kStripColumns = 128;
@@ -188,7 +190,8 @@ ProductKernel::Plan ProductKernel::plan(const Frame& frame) const {
   if (plan.threads > 1) {
     // Threads that keep to their own rows find them in their own caches in the next step too. But each then reads all
     // the weights, which takes more rows to hide the more threads there are.
-    const bool splits_rows = plan.rows / threads >= 2 * kTileRows * threads || plan.row_blocks >= threads ||
+    const int64_t hiding_rows = (frame[columns_] > kFewColumns ? 3 : 2) * kTileRows * threads;
+    const bool splits_rows = plan.rows / threads >= hiding_rows || plan.row_blocks >= threads ||
                              (plan.panels.count() < threads && plan.rows >= kTileRows * threads);
     if (splits_rows && batches < threads) plan.row_blocks = round_up<int64_t>(plan.row_blocks, threads);
     const int64_t block_work = std::max(plan.rows / plan.row_blocks, kTileRows) * column_work;

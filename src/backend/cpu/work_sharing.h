@@ -7,7 +7,7 @@
 namespace camshaft::cpu {
 
 /// `work` counts elements times the vector operations done on each. Less takes about as long as handing it over does.
-inline bool is_worth_sharing(int64_t work) { return work >= 48'000; }
+inline bool is_worth_sharing(int64_t work) { return work >= 16'000; }
 
 /// Calls `body(begin, end, thread)` on ranges that cover [0, count). Little work stays on the calling thread.
 template <class Body>

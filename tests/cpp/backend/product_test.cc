@@ -301,6 +301,7 @@ TEST_P(EveryBackend, DepthwiseBlockTakesAnyImageSize) {
       return relu(convolve(x, {channels, {3, 3}, window, channels / group_size}));
     };
     return {dense_layer(mix(relu(dense_layer(in[0], 150, 1)), padded(1), 1), 40, 3) + in[0],
+            dense_layer(mix(dense_layer(in[0], 96, 11), padded(1, 2), 1), 85, 13),
             tanh(dense_layer(mix(dense_layer(in[0], 32, 5), padded(3, 2, 2), 4), 70, 7)),
             dense_layer(mix(in[0], padded(1), 1), 9, 9), reduce_mean(mix(in[0], padded(1, 2), 2), {1, 2}, kDropDims)};
   });
@@ -316,7 +317,7 @@ TEST_P(EveryBackend, ProductReadsScaledAndClampedRows) {
   const Model model = trace({f32("n", "pixels", 50), f32("n", 1, 37)}, [](const Values& in) -> Values {
     const Value part = slice(in[0], 2, 3, 37);
     const Value normalized = relu(part * random_weights(part, {37}, 1) + random_weights(part, {37}, 2));
-    return {dense_layer(normalized, 70, 3), dense_layer(slice(in[0], 2, 1, 37) * in[1], 5, 5),
+    return {dense_layer(normalized, 170, 3), dense_layer(slice(in[0], 2, 1, 37) * in[1], 5, 5),
             dense_layer(slice(in[0], 2, 0, 37) + in[1], 5, 7)};
   });
   expect_matches_reference(model, GetParam(),
