@@ -5,6 +5,7 @@ option(CAMSHAFT_TESTS "Build the C++ tests" OFF)
 option(CAMSHAFT_COMMAND "Build the camshaft command" ON)
 option(CAMSHAFT_PYTHON "Build the Python extension" OFF)
 option(CAMSHAFT_CUDA "Build the CUDA back end if a CUDA toolkit is found" ON)
+option(CAMSHAFT_MPI "Build the MPI communicator if MPI is found" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -38,7 +39,7 @@ target_include_directories(camshaft_internals INTERFACE ${PROJECT_SOURCE_DIR}/sr
 target_link_libraries(camshaft_internals INTERFACE camshaft)
 
 camshaft_sources(library_sources src)
-list(FILTER library_sources EXCLUDE REGEX "/src/backend/cuda/")
+list(FILTER library_sources EXCLUDE REGEX "/src/(backend/cuda|session/mpi)/")
 add_library(camshaft SHARED ${library_sources})
 add_library(camshaft::camshaft ALIAS camshaft)
 target_compile_features(camshaft PUBLIC cxx_std_20)
@@ -57,7 +58,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64" AND CMAKE_CXX_COMPILER_ID STREQUAL 
   set_property(SOURCE ${hot_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-schedule-insns)
 endif()
 
-foreach(part src/backend/cuda cli python bench tests)
+foreach(part src/backend/cuda src/session/mpi cli python bench tests)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

@@ -2,7 +2,7 @@
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache libcli11-dev libfmt-dev libhwy-dev libminizip-dev libprotozero-dev \
 	libxxhash-dev nlohmann-json3-dev zlib1g-dev
-TEST_PACKAGES := ca-certificates libgmock-dev libgtest-dev python3-dev python3-venv
+TEST_PACKAGES := ca-certificates libgmock-dev libgtest-dev libopenmpi-dev openmpi-bin python3-dev python3-venv
 LINT_PACKAGES := clang-format-19 clang-tidy-19 git
 NEON_PACKAGES := g++-aarch64-linux-gnu googletest qemu-user
 SANITIZER_PACKAGES := clang-19 libclang-rt-19-dev

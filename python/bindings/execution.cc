@@ -7,6 +7,7 @@
 
 #include "camshaft/onnx_parser.h"
 #include "camshaft/runtime.h"
+#include "communicators.h"
 #include "network_bindings.h"
 
 namespace camshaft::python {
@@ -218,40 +219,8 @@ void set_debug_listener(ExecutionContext& context, nb::handle listen) {
       }));
 }
 
-class PythonCommunicator final : public Communicator {
- public:
-  explicit PythonCommunicator(nb::handle object)
-      : object_(keep_alive(object)),
-        rank_(nb::cast<int>(object.attr("rank"))),
-        size_(nb::cast<int>(object.attr("size"))) {}
-
-  int rank() const override { return rank_; }
-  int size() const override { return size_; }
-
-  void exchange(std::span<const int64_t> peers, std::span<const Tensor> outgoing,
-                std::span<const Tensor> incoming) override {
-    const nb::gil_scoped_acquire gil;
-    nb::handle(object_.get())
-        .attr("exchange")(Sizes(peers.begin(), peers.end()), arrays_of(outgoing), arrays_of(incoming));
-  }
-
- private:
-  static nb::list arrays_of(std::span<const Tensor> tensors) {
-    nb::list arrays;
-    for (const Tensor& tensor : tensors) arrays.append(to_python(tensor));
-    return arrays;
-  }
-
-  std::shared_ptr<PyObject> object_;
-  int rank_;
-  int size_;
-};
-
 void set_communicator(ExecutionContext& context, nb::handle object) {
-  std::shared_ptr<Communicator> communicator;
-  if (!object.is_none() && !nb::try_cast(object, communicator))
-    communicator = std::make_shared<PythonCommunicator>(object);
-  context.set_communicator(communicator);
+  context.set_communicator(object.is_none() ? nullptr : to_communicator(object));
 }
 
 void set_address(ExecutionContext& context, const std::string& name, Address address, bool is_input) {
@@ -351,11 +320,7 @@ void bind_devices(nb::module_& module) {
       [](const std::string& device, Address stream) { synchronize(Device::parse(device), pointer(stream)); },
       Released());
 
-  nb::class_<Communicator>(module, "Communicator", "One rank's link to the others.")
-      .def_prop_ro("rank", &Communicator::rank)
-      .def_prop_ro("size", &Communicator::size);
-  module.def("create_thread_communicators", create_thread_communicators, "size"_a, "timeout_seconds"_a = 60.0,
-             "Communicators for so many threads of this process, by rank.");
+  bind_communicators(module);
 }
 
 const Bindings kBindings([](nb::module_& core) {

@@ -1,8 +1,8 @@
 #include "backend/backend.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
+
+#include "base/optional_library.h"
 
 namespace camshaft {
 namespace {
@@ -12,21 +12,6 @@ void append_new(std::vector<T>& items, const std::vector<T>& more) {
   for (const T& item : more) {
     if (std::ranges::count(items, item) == 0) items.push_back(item);
   }
-}
-
-BackendFactory* load_cuda_backend() {
-  Dl_info self = {};
-  dladdr(reinterpret_cast<void*>(&create_backend), &self);
-  const std::filesystem::path path = std::filesystem::path(self.dli_fname).replace_filename("libcamshaft_cuda.so");
-  if (!std::filesystem::exists(path)) {
-    fail(Code::kUnavailable,
-         "device: expected a CUDA GPU, but this Camshaft was built without a CUDA toolkit ('{}' is missing)",
-         path.string());
-  }
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* factory = library == nullptr ? nullptr : dlsym(library, "camshaft_create_cuda_backend");
-  if (factory == nullptr) fail(Code::kUnavailable, "cannot load the CUDA back end: {}", dlerror());
-  return reinterpret_cast<BackendFactory*>(factory);
 }
 
 }  // namespace
@@ -59,7 +44,7 @@ void Kernel::cover(const Step& step) {
 
 std::unique_ptr<Backend> create_backend(const Options& options, const TargetCache& cache) {
   if (options.device.is_cpu()) return std::unique_ptr<Backend>(create_cpu_backend(options, cache));
-  static BackendFactory* const factory = load_cuda_backend();
+  static BackendFactory* const factory = kCudaLibrary.function<BackendFactory>("camshaft_create_cuda_backend");
   return std::unique_ptr<Backend>(factory(options, cache));
 }
 

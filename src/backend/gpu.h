@@ -21,6 +21,10 @@ class GpuQueue : public Queue {
   /// Like `allocate`, but its memory goes back only when what this queue put on callers' streams is done.
   virtual Allocate outlasting_work(Allocate allocate) const = 0;
   virtual size_t free_bytes() const = 0;
+  /// Adds the writing of zeros to the queue's work.
+  virtual void clear(void* target, size_t bytes) = 0;
+  /// Lets another library add to the queue's work.
+  virtual void lend_stream(const std::function<void(Stream)>& enqueue) = 0;
 };
 
 class GpuBackend : public Backend {

@@ -3,6 +3,10 @@
 
 #include "ir/graph.h"
 
+namespace camshaft {
+class Communicator;
+}  // namespace camshaft
+
 namespace camshaft::ops {
 
 struct RankGroup {
@@ -25,5 +29,18 @@ struct Exchange {
 Value exchange(Value x, const RankGroup& group, const Exchange& pattern);
 /// This rank's position in the group, as an int64 scalar.
 Value position_in(Module& module, const RankGroup& group);
+
+bool is_exchange(const Node& node);
+
+/// What a communicator is asked to do in one run of an exchange, as parts of its input and result.
+struct Routes {
+  Routes(const Node& node, const Communicator* communicator, const Tensor& pieces, const Tensor& result);
+
+  Sizes peers;
+  std::vector<Tensor> outgoing;
+  std::vector<Tensor> incoming;
+  /// If not, nothing comes in.
+  bool fills_result = false;
+};
 
 }  // namespace camshaft::ops

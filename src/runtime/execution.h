@@ -104,6 +104,8 @@ class Execution : public HostEnvironment {
   void run(const Task& task);
   void run_primitive(const Node& node);
   void run_host_operation(const Task& task);
+  /// False unless the node is an exchange and the communicator takes tensors on a GPU.
+  bool exchange_on_gpu(const Node& node);
   void run_loop(const Task& task);
   std::vector<Datum> run_region(const Block& block);
   Datum take_input(const Task& task, size_t input);

@@ -119,6 +119,7 @@ void Execution::run_primitive(const Node& node) {
 
 void Execution::run_host_operation(const Task& task) {
   const Node& node = *task.node;
+  if (ranks && exchange_on_gpu(node)) return;
   std::vector<Datum> inputs;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (node.host->ignores_elements || device_.is_cpu()) inputs.push_back(take_input(task, i));

@@ -166,6 +166,8 @@ from camshaft.network.values import volume as volume
 __version__ = "10.16.0"
 
 Communicator = _execution.Communicator
+create_mpi_communicator = _execution.create_mpi_communicator
+create_nccl_communicator = _execution.create_nccl_communicator
 create_thread_communicators = _execution.create_thread_communicators
 
 float32 = DataType.FLOAT

@@ -50,7 +50,7 @@ class IOutputAllocator:
 
 
 class ICommunicator:
-    """Subclass it to join ranks over a transport of your own, such as MPI."""
+    """Subclass it to join ranks over a transport of your own."""
 
     rank: int
     size: int
@@ -249,7 +249,8 @@ class IExecutionContext(Settable):
     def nvtx_verbosity(self, verbosity: ProfilingVerbosity) -> None:
         self._handle.trace_verbosity = int(ProfilingVerbosity(verbosity))
 
-    def set_communicator(self, communicator: _native.Communicator | ICommunicator | None) -> bool:
+    def set_communicator(self, communicator: _native.Communicator | ICommunicator | Any) -> bool:
+        """Also takes a capsule that holds an `ncclComm_t`, or None."""
         self._handle.set_communicator(communicator)
         return True
 

@@ -24,5 +24,5 @@ target_link_options(camshaft_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude
 # Inside a Python environment, NVIDIA's libraries come from its own packages.
 set_target_properties(camshaft_cuda PROPERTIES
   CXX_VISIBILITY_PRESET hidden
-  INSTALL_RPATH "$ORIGIN;$ORIGIN/../../nvidia/cu13/lib;${CUDAToolkit_LIBRARY_DIR}")
+  INSTALL_RPATH "$ORIGIN;$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/nccl/lib;${CUDAToolkit_LIBRARY_DIR}")
 install(TARGETS camshaft_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

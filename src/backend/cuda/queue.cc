@@ -287,6 +287,16 @@ void CudaQueue::signal(void* event) {
   mark_progress();
 }
 
+void CudaQueue::clear(void* target, size_t bytes) {
+  lend_stream([&](Stream /*stream*/) { check(cudaMemsetAsync(target, 0, bytes, stream_), "clear memory"); });
+}
+
+void CudaQueue::lend_stream(const std::function<void(Stream)>& enqueue) {
+  const DeviceScope scope(device_);
+  enqueue(stream_);
+  mark_progress();
+}
+
 Device CudaQueue::locate(const void* address) const {
   const DeviceScope scope(device_);
   cudaPointerAttributes attributes;

@@ -56,6 +56,8 @@ class CudaQueue final : public GpuQueue {
   void use_auxiliary_streams(int count, std::span<const Stream> given) override;
   void keep_in_cache(void* address, size_t bytes) override;
   void trace(std::function<const char*(const Kernel&)> name_of) override { launcher_.trace(std::move(name_of)); }
+  void clear(void* target, size_t bytes) override;
+  void lend_stream(const std::function<void(Stream)>& enqueue) override;
 
   // For kernels.
   /// Called once for each launch.

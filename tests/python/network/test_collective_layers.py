@@ -58,6 +58,17 @@ def test_collective(net, operation, reduction, size, group):
         assert_close(got, want)
 
 
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize("rows", [0, 1, 7])
+def test_all_reduce_of_any_size_goes_in_shares(net, reduction, rows):
+    inputs = [randn(rows, 5, seed=rank) for rank in range(3)]
+    x = net.input(randn(7, 5), dynamic=[0], name="x")
+    layer = net.add_dist_collective(x, Operation.ALL_REDUCE, trt.ReduceOperation[reduction])
+    layer.num_ranks = 3
+    for got in run_ranks(net.engine(layer), {rank: {"x": x} for rank, x in enumerate(inputs)}, 3):
+        assert_close(got, REDUCTIONS[reduction](inputs, 0))
+
+
 @pytest.mark.parametrize("causal", trt.CausalMaskKind)
 def test_attention_across_ranks(net, causal):
     whole = operands(4, 6)
@@ -83,6 +94,13 @@ def test_a_communicator_written_in_python(net):
     context = net.engine(layer).create_execution_context()
     context.set_communicator(Echo())
     assert_close(run(context, net.feeds)[0], 11 * randn(3))
+
+
+def test_nccl_needs_a_gpu_and_a_communicator():
+    with pytest.raises(trt.Error, match="expected a GPU"):
+        trt.create_nccl_communicator(Echo(), "cpu")
+    with pytest.raises(trt.Error, match="expected a Communicator"):
+        trt.create_nccl_communicator(4, "cuda")
 
 
 def test_a_missing_communicator_or_rank_is_reported(net):

@@ -42,11 +42,30 @@ void check_collective(const DistCollective& options) {
   }
 }
 
+/// Each rank reduces a share and then sends it round, so the traffic does not grow with the number of ranks.
+Value all_reduce_in_shares(Value x, const ops::RankGroup& group, ReduceOperation operation) {
+  const Dim count = product(x.shape());
+  const Value padded = ops::pad(ops::reshape(x, {count}), {0}, {ceil_div(count, group.size) * group.size - count});
+  const Value share = reduce_by(operation, ops::exchange(padded, group, {.splits = true}), {0}, ops::kDropDims);
+  return ops::reshape(ops::slice(ops::reshape(ops::exchange(share, group, {}), padded.shape()), 0, 0, count),
+                      x.shape());
+}
+
+/// Otherwise a second exchange costs more than it saves. All ranks must agree, so typical sizes have no say.
+bool gains_from_shares(Value x, const ops::RankGroup& group) {
+  constexpr int64_t kFewElements = 1 << 14;
+  const Dim count = product(x.shape());
+  return group.size > 2 && (!count.is_constant() || count.value() > kFewElements);
+}
+
 Values lower_collective(const DistCollective& options, const LayerCall& call) {
   const Pattern pattern = pattern_of(options.operation);
   const ops::RankGroup group{options.group, options.group.empty() ? options.num_ranks : std::ssize(options.group)};
   if (pattern.is_from_root || pattern.is_to_root) require_within(options.root, 0, group.size - 1, "root");
   if (group.size == 1) return call.inputs();
+  if (options.operation == CollectiveOperation::kAllReduce && gains_from_shares(call.input(0), group)) {
+    return {all_reduce_in_shares(call.input(0), group, options.reduce_operation)};
+  }
   const Value received = ops::exchange(call.input(0), group,
                                        {.sender = pattern.is_from_root ? options.root : ops::kEveryRank,
                                         .receiver = pattern.is_to_root ? options.root : ops::kEveryRank,

@@ -5,8 +5,9 @@
 #include <map>
 #include <mutex>
 
+#include "base/communicator_factories.h"
 #include "base/format.h"
-#include "camshaft/communicator.h"
+#include "base/optional_library.h"
 
 namespace camshaft {
 namespace {
@@ -69,18 +70,46 @@ class ThreadCommunicator final : public Communicator {
   int size_;
 };
 
+double checked_timeout(double seconds) {
+  constexpr double kLongest = 1e9;
+  if (!(seconds > 0)) reject("timeout: expected a positive number of seconds, got {}", seconds);
+  return std::min(seconds, kLongest);
+}
+
 }  // namespace
+
+void GpuCommunicator::exchange(std::span<const int64_t> /*peers*/, std::span<const Tensor> /*outgoing*/,
+                               std::span<const Tensor> /*incoming*/) {
+  reject("communicator: expected one for host memory, got one for {}", to_string(device()));
+}
 
 std::vector<std::shared_ptr<Communicator>> create_thread_communicators(int size, double timeout_seconds) {
   constexpr int kMostThreads = 1 << 16;
-  constexpr double kLongestTimeout = 1e9;
   if (size < 1 || size > kMostThreads) reject("number of ranks: expected 1 to {}, got {}", kMostThreads, size);
-  if (!(timeout_seconds > 0)) reject("timeout: expected a positive number of seconds, got {}", timeout_seconds);
-  const auto mailboxes = std::make_shared<Mailboxes>(std::min(timeout_seconds, kLongestTimeout));
+  const auto mailboxes = std::make_shared<Mailboxes>(checked_timeout(timeout_seconds));
   std::vector<std::shared_ptr<Communicator>> communicators;
   for (int rank = 0; rank < size; ++rank)
     communicators.push_back(std::make_shared<ThreadCommunicator>(mailboxes, rank, size));
   return communicators;
+}
+
+std::shared_ptr<Communicator> create_mpi_communicator(double timeout_seconds) {
+  const auto create =
+      kMpiLibrary.function<decltype(camshaft_create_mpi_communicator)>("camshaft_create_mpi_communicator");
+  return std::shared_ptr<Communicator>(create(checked_timeout(timeout_seconds)));
+}
+
+std::shared_ptr<GpuCommunicator> create_nccl_communicator(Communicator& host, Device device) {
+  if (device.is_cpu()) reject("device for NCCL: expected a GPU, got cpu");
+  const auto create =
+      kCudaLibrary.function<decltype(camshaft_create_nccl_communicator)>("camshaft_create_nccl_communicator");
+  return std::shared_ptr<GpuCommunicator>(create(host, device.index));
+}
+
+std::shared_ptr<GpuCommunicator> wrap_nccl_communicator(void* handle) {
+  if (handle == nullptr) reject("NCCL communicator: expected a handle, got null");
+  const auto wrap = kCudaLibrary.function<decltype(camshaft_wrap_nccl_communicator)>("camshaft_wrap_nccl_communicator");
+  return std::shared_ptr<GpuCommunicator>(wrap(handle));
 }
 
 }  // namespace camshaft
