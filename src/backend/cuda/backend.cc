@@ -3,12 +3,12 @@
 
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/library.h"
-#include "backend/cuda/quantized/products.h"
 #include "backend/cuda/queue.h"
 #include "backend/cuda/scalar_code.h"
 #include "backend/cuda/separable/depthwise_block.h"
 #include "backend/cuda/separable/grouped_conv.h"
 #include "backend/cuda/separable/squeeze_excite.h"
+#include "backend/cuda/tensor_core/composite_products.h"
 #include "backend/cuda/tensor_core/norm_folding.h"
 #include "backend/cuda/tensor_core/selectors.h"
 #include "backend/cuda/tuner.h"
@@ -63,7 +63,7 @@ class CudaBackend final : public GpuBackend {
   Support support(const Node& node) const override {
     if (ops::is_composite(node, "attention")) return attention_support(node);
     if (ops::is_composite(node, "recurrence")) return recurrence_support(target_, node);
-    if (node.op == Op::kComposite) return quantized_support(target_, node);
+    if (node.op == Op::kComposite) return composite_product_support(target_, node);
     return {.has_kernel = node.op == Op::kWindow || is_computed_in_float(node.inputs[0].dtype()),
             .narrow_inputs = 0b11};
   }
@@ -73,7 +73,7 @@ class CudaBackend final : public GpuBackend {
   Kernels compile(const CompileContext& context) override {
     // These only read inputs. Out of the way, they let the stores into a cache join earlier kernels.
     std::ranges::stable_partition(context.schedule.steps, &Step::is_alias_copy);
-    prepare_quantized_products(context.schedule);
+    prepare_composite_products(context.schedule);
     fold_layer_norms({context, target_, library_, weights_, tuner_});
     Compilation compilation(context, target_, library_, weights_, tuner_);
     Kernels kernels;

@@ -13,6 +13,8 @@ std::vector<Call> loop_calls(Compilation& compilation, const Loop& loop);
 std::vector<Call> reduction_calls(Compilation& compilation, const Loop& loop);
 /// For a matmul or a convolution of floats up to 32 bits.
 Call product_call(Compilation& compilation, const Step& step);
+/// An expression for element `block` of `choices`, held below `count`. It waits for the kernel's inputs.
+std::string chosen_expert(KernelSource& source, const View& choices, std::string_view block, int64_t count);
 /// A float32 matmul with constant weights and aligned rows.
 bool suits_blas(const Compilation& compilation, const Step& step);
 KernelPtr make_blas_product(Compilation& compilation, const Step& step);
@@ -28,7 +30,7 @@ Selector select_recurrence;
 
 /// Covers a loop, and with it later small ones that do not depend on it.
 Selector select_loops;
-/// Covers a matmul or convolution with one of product_call's tiles, or with cuBLASLt.
+/// Covers a matmul, that of experts, or a convolution with one of product_call's tiles, or with cuBLASLt.
 Selector select_plain_product;
 
 }  // namespace camshaft::cuda

@@ -60,7 +60,8 @@ Phases print_lanes(KernelSource& source, const Loop& loop, const LoopFunctionOpt
     if (given_position(loop.code[i]) >= 0) printer.spread(i);
   }
   const int outer_axes = axes - loop.inner_axes;
-  std::string coordinates = printer.coordinates(0, outer_axes, "row", options.rows_fit_32_bits);
+  std::string coordinates = options.first_row.empty() ? "" : format("row += {};\n", options.first_row);
+  coordinates += printer.coordinates(0, outer_axes, "row", options.rows_fit_32_bits && options.first_row.empty());
   coordinates += printer.coordinates(outer_axes, axes, format("column / {}", width));
 
   Phases phases = {"", coordinates, coordinates, coordinates};

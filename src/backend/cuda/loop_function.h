@@ -19,6 +19,8 @@ struct LoopFunctionOptions {
   std::vector<BufferId> given;
   /// The caller knows so, though the sizes' bounds may not say it.
   bool rows_fit_32_bits = false;
+  /// If not empty, an expression that is added to each row.
+  std::string first_row;
 };
 
 /// Defines a struct for `loop` and gives its name. Rows are indices of the loop's outer axes and columns those of its

@@ -60,6 +60,8 @@ struct Lines {
   View view;
   bool is_aligned = false;
   bool is_swapped = false;
+  /// For each batch, if not its own lines.
+  const View* choices = nullptr;
 };
 
 Lines lines_in_place(KernelSource& source, const View& view) {
@@ -87,6 +89,9 @@ std::string define_matrix(KernelSource& source, const Lines& lines) {
   const bool is_packed = view.buffer < 0;
   const size_t batch_axes = view.shape.size() - 2;
   std::string place = format("start = {} + line * {};\n", lines.start, source.size(view.strides[batch_axes]));
+  if (lines.choices != nullptr) {
+    place += format("batch = {};\n", chosen_expert(source, *lines.choices, "batch", view.shape[0].value()));
+  }
   for (size_t axis = batch_axes; axis-- > 0;) {
     place += format("start += i64(batch % u32({0})) * {1};\nbatch /= u32({0});\n", source.size(view.shape[axis]),
                     source.size(view.strides[axis]));
@@ -149,8 +154,10 @@ product::fetch_window<{3}, {4}>(target, a, window, first_channel, {2}, k, count)
   return name;
 }
 
+bool has_experts(const Step& step) { return step.kind == Step::Kind::kComposite && step.node->name == "expert_matmul"; }
+
 Problem problem_of(const Step& step) {
-  if (step.kind == Step::Kind::kMatMul) {
+  if (step.kind != Step::Kind::kConv) {
     const Shape& a = step.inputs[0].shape;
     return {product(std::span(a).first(a.size() - 2)), a[a.size() - 2], step.inputs[1].shape.back(), a.back()};
   }
@@ -191,7 +198,9 @@ Call call_for(Compilation& compilation, const Step& step, const Plan& plan) {
   const bool is_conv = step.kind == Step::Kind::kConv;
   const std::string left =
       is_conv ? define_patches(source, step) : define_matrix(source, lines_in_place(source, step.inputs[0]));
-  const std::string right = define_matrix(source, right_lines(source, step, problem));
+  Lines weights = right_lines(source, step, problem);
+  if (has_experts(step)) weights.choices = &step.inputs[2];
+  const std::string right = define_matrix(source, weights);
   const Tile& tile = plan.tile;
   const Dim splits = plan.splits(problem);
   std::string split_memory = "nullptr, nullptr";
@@ -224,14 +233,19 @@ Call call_for(Compilation& compilation, const Step& step, const Plan& plan) {
 
 }  // namespace
 
+std::string chosen_expert(KernelSource& source, const View& choices, std::string_view block, int64_t count) {
+  const std::string first = source.read(choices);
+  return format("await_choice({} + i64({}) * {}, {})", first, block, source.size(choices.strides[0]), count);
+}
+
 Call product_call(Compilation& compilation, const Step& step) {
   return call_for(compilation, step, plans_for(compilation, step)[0]);
 }
 
 Selection select_plain_product(Compilation& compilation, StepId first) {
   const Step& step = compilation.step(first);
-  if ((step.kind != Step::Kind::kMatMul && step.kind != Step::Kind::kConv) || suits_stencil(compilation, step))
-    return {};
+  const bool is_product = step.kind == Step::Kind::kMatMul || step.kind == Step::Kind::kConv || has_experts(step);
+  if (!is_product || suits_stencil(compilation, step)) return {};
   std::vector<std::function<KernelPtr()>> candidates;
   for (const Plan& plan : plans_for(compilation, step)) {
     candidates.emplace_back([&, plan] { return make_kernel(call_for(compilation, step, plan)); });

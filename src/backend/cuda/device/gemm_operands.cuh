@@ -133,15 +133,18 @@ class ChunkFetcher {
 /// on k.
 template <class T, int kRows, class Source>
 class ElementFetcher {
-  static_assert(kRows <= kFetchThreads);
+  static_assert(kRows == kFetchThreads || 2 * kRows == kFetchThreads);
 
  public:
   INLINE ElementFetcher(const Source& source, u32 first_row, u32 rows, u32 thread)
       : source_(source), thread_(thread), row_(source.row(min(first_row + thread % kRows, rows - 1))) {}
 
   INLINE void fetch(u32 tile, u32 first_k, Barrier barrier) const {
-    UNROLL for (int part = 0; part < kParts; ++part) {
-      if (thread_ / kRows == part) fetch_chunks(tile, first_k, part * kCount);
+    // Written as a loop, the compiler may merge the parts and lose their constants.
+    if (thread_ < kRows) {
+      fetch_chunks<0>(tile, first_k);
+    } else if constexpr (kParts == 2) {
+      fetch_chunks<kCount>(tile, first_k);
     }
     barrier.arrive();
   }
@@ -150,17 +153,20 @@ class ElementFetcher {
   static constexpr int kParts = kFetchThreads / kRows;
   static constexpr int kCount = 8 / kParts;
 
-  INLINE void fetch_chunks(u32 tile, u32 first_k, u32 first_chunk) const {
+  template <int kFirstChunk>
+  INLINE void fetch_chunks(u32 tile, u32 first_k) const {
     using Stored = typename Source::Stored;
     const Stored outside = source_.fill != nullptr ? *source_.fill : Stored{};
     Vector<Stored, kChunk<T>> chunks[kCount];
-    UNROLL for (int i = 0; i < kCount * kChunk<T>; ++i) {
-      const u32 k = first_k + first_chunk * kChunk<T> + i;
-      chunks[i / kChunk<T>][i % kChunk<T>] = outside;
-      if (source_.contains(row_, k)) chunks[i / kChunk<T>][i % kChunk<T>] = *source_.address(row_, k);
+    UNROLL for (int i = 0; i < kCount; ++i) {
+      UNROLL for (int j = 0; j < kChunk<T>; ++j) {
+        const u32 k = first_k + (kFirstChunk + i) * kChunk<T> + j;
+        chunks[i][j] = outside;
+        if (source_.contains(row_, k)) chunks[i][j] = *source_.address(row_, k);
+      }
     }
     UNROLL for (int i = 0; i < kCount; ++i) {
-      store_shared(tile + swizzled(thread_ % kRows, first_chunk + i), narrow_chunk<T>(chunks[i]));
+      store_shared(tile + swizzled(thread_ % kRows, kFirstChunk + i), narrow_chunk<T>(chunks[i]));
     }
   }
 

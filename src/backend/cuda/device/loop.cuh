@@ -77,6 +77,11 @@ INLINE void fetch_aligned(VectorWords<T, N>& target, const T* address) {
       reinterpret_cast<const typename Words::Type*>(address)[i];
 }
 
+INLINE u32 await_choice(const i64* choice, i64 count) {
+  await_inputs();
+  return *choice < 0 ? 0 : *choice < count ? *choice : count - 1;
+}
+
 /// Brings a gather's or scatter's index into [0, size), or tells that it lies outside.
 INLINE bool resolve_index(i64& index, i64 size, bool wraps) {
   if (wraps && index < 0 && index >= -size) index += size;

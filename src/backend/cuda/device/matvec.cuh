@@ -26,6 +26,7 @@ struct Strip {
 /// Rows of the left operand in global memory.
 template <class T, class Stored, bool kIsAligned>
 struct StoredRows {
+  static constexpr bool kIsShared = false;
   const Stored* data;
   i64 stride;
   int depth;
@@ -40,6 +41,7 @@ struct StoredRows {
 /// Rows that the block has computed for itself, as for a norm.
 template <class T, int kOffset, int kPitch>
 struct SharedRows {
+  static constexpr bool kIsShared = true;
   INLINE static T* start(u32 row) { return reinterpret_cast<T*>(shared_memory + kOffset) + row * kPitch; }
   INLINE Vector<T, kChunk<T>> values(u32 row, int k) const { return load_aligned<kChunk<T>>(start(row) + k); }
   INLINE uint4 chunk(u32 row, int k) const { return *reinterpret_cast<const uint4*>(start(row) + k); }
@@ -63,7 +65,7 @@ class Matvec {
 
     if (has_result(first_tile_)) epilogue.load_constants(arguments, row, column(first_tile_));
     Position position = {first_tile_, 0};
-    UNROLL for (int slot = 0; slot < kRoundSteps; ++slot) load_weights(position, slot);
+    load_round(position);
     await_inputs();
     start_next_kernel_near_end(position);
     if (has_result(first_tile_)) epilogue.load(arguments, row, column(first_tile_));
@@ -71,17 +73,20 @@ class Matvec {
 
     for (u32 turn = 0; is_inside(position); turn ^= 1) {
       const u32 tile = position.tile;
-      Sum sums[kStrips][4] = {};
+      Sum sums[kStrips][kSums] = {};
       _Pragma("unroll 1") for (int round = 0; round < kRounds; ++round) {
         position = after({tile, round});
         if constexpr (Format::kIsCoded && kIsSame<T, float>) {
           multiply_round_in_full(left, round, position, sums);
+        } else if constexpr (Format::kIsCoded) {
+          multiply_coded_round(left, round, position, sums);
         } else {
           multiply_round(left, round, position, sums);
         }
         start_next_kernel_near_end(position);
       }
       UNROLL for (int strip = 0; strip < kStrips; ++strip) {
+        UNROLL for (int i = 0; i < 2 && kSums > 4; ++i) sums[strip][i] += sums[strip][kSums - 2 + i];
         store_aligned<2>(partials(turn, strip, warp()) + lane() * 2, {sums[strip][0], sums[strip][1]});
       }
       __syncthreads();
@@ -108,6 +113,8 @@ class Matvec {
   static constexpr int kRoundSteps = Config::kRoundSteps;
   static constexpr int kSteps = (Config::kDepth + Format::kTerms - 1) / Format::kTerms;
   static constexpr int kRounds = (kSteps + kWarps * kRoundSteps - 1) / (kWarps * kRoundSteps);
+  static constexpr bool kReloads = kRounds > 1 || Config::kHasManyTiles;
+  static constexpr int kSums = Format::kIsCoded && !kIsSame<T, float> ? 8 : 4;
 
   struct Position {
     u32 tile;
@@ -117,6 +124,9 @@ class Matvec {
   INLINE static u32 lane() { return threadIdx.x % 32; }
   INLINE static u32 warp() { return threadIdx.x / 32; }
   INLINE static int step_of(int round, int slot) { return (round * kRoundSteps + slot) * kWarps + warp(); }
+  INLINE static bool has_step(int round, int slot) {
+    return kSteps % (kWarps * kRoundSteps) == 0 || step_of(round, slot) < kSteps;
+  }
   INLINE static Sum* partials(u32 turn, int strip, u32 warp) {
     return reinterpret_cast<Sum*>(shared_memory) + ((turn * kStrips + strip) * kWarps + warp) * 64;
   }
@@ -140,11 +150,16 @@ class Matvec {
 
   INLINE void load_weights(Position position, int slot) {
     const int step = step_of(position.round, slot);
-    if (!is_inside(position) || step >= kSteps) return;
+    if (!is_inside(position) || !has_step(position.round, slot)) return;
     UNROLL for (int i = 0; i < kStrips; ++i) {
       Format::load(weights_[slot][i], strips_[i].at_step(step, Format::kColumnBytes),
                    packed_row(i, position.tile, lane() / 4), lane() % 4);
     }
+  }
+
+  INLINE void load_round(Position position) {
+    if (!is_inside(position)) return;
+    UNROLL for (int slot = 0; slot < kRoundSteps; ++slot) load_weights(position, slot);
   }
 
   /// Which of a step's terms an instruction sums is free, as long as both operands agree.
@@ -165,8 +180,40 @@ class Matvec {
           warp_multiply<T>(sums[i / 2], {a.z, 0, a.w, 0}, b.z, b.w);
         }
       }
-      if (kRounds > 1 || Config::kHasManyTiles) load_weights(next, slot);
+      if (kReloads) load_weights(next, slot);
     }
+  }
+
+  /// Here instructions count. A chunk goes to the tensor cores as it is, which puts half of its terms in each of rows g
+  /// and g + 8. One set of sums has the upper half's weights, and the other the lower half's.
+  template <class Rows>
+  INLINE void multiply_coded_round(const Rows& left, int round, Position next, float (&sums)[kStrips][8]) {
+    constexpr bool kHasWholeRounds = Config::kDepth % (kWarps * kRoundSteps * Format::kTerms) == 0;
+    uint4 chunks[kRoundSteps][2];
+    const auto load_left = [&](int slot) {
+      UNROLL for (int i = 0; i < 2; ++i) {
+        const int k = step_of(round, slot) * Format::kTerms + Format::first_term(lane() % 4, i);
+        chunks[slot][i] = {};
+        if (kHasWholeRounds || k < Config::kDepth) chunks[slot][i] = left.chunk(min(lane() / 4, rows_ - 1), k);
+      }
+    };
+    UNROLL for (int slot = 0; slot < kRoundSteps && !Rows::kIsShared; ++slot) load_left(slot);
+    __syncwarp();
+    typename Format::Fragment current[kRoundSteps][kStrips];
+    UNROLL for (int i = 0; i < kRoundSteps * kStrips; ++i) current[i / kStrips][i % kStrips] =
+        weights_[i / kStrips][i % kStrips];
+    constexpr bool kHasRoomForTwoRounds = Rows::kIsShared || kRoundSteps <= 4;
+    if (kReloads && kHasRoomForTwoRounds) load_round(next);
+    UNROLL for (int slot = 0; slot < kRoundSteps; ++slot) {
+      if (!has_step(round, slot)) break;
+      if (Rows::kIsShared) load_left(slot);
+      UNROLL for (int i = 0; i < kStrips * 2; ++i) {
+        const uint4 b = Format::operands(current[slot][i / 2], i % 2);
+        warp_multiply<T>(sums[i / 2], chunks[slot][i % 2], b.x, b.z);
+        warp_multiply<T>(sums[i / 2] + 4, chunks[slot][i % 2], b.y, b.w);
+      }
+    }
+    if (kReloads && !kHasRoomForTwoRounds) load_round(next);
   }
 
   /// Without the tensor cores, row by row.
@@ -191,8 +238,7 @@ class Matvec {
         }
       }
     }
-    UNROLL for (int slot = 0; slot < kRoundSteps && (kRounds > 1 || Config::kHasManyTiles); ++slot)
-        load_weights(next, slot);
+    if (kReloads) load_round(next);
   }
 
   INLINE static float dot(const Vector<float, 4> (&chunks)[4], typename Format::Fragment& fragment) {

@@ -14,6 +14,7 @@ namespace camshaft::cuda {
 namespace {
 
 constexpr int kFloat16Bias = 15;
+constexpr float kLargestFloat16 = 65504;
 
 template <class T>
 std::vector<T> elements_of(const ConstantView& view, DType dtype, ThreadPool& threads) {
@@ -38,7 +39,7 @@ bool is_whole(float value) { return std::rint(value) == value; }
 bool are_float16_scales(std::span<const float> scales) {
   float largest = 0;
   for (const float scale : scales) largest = std::max(largest, std::abs(scale));
-  return largest <= highest_finite(DType::kF16) &&
+  return largest <= kLargestFloat16 &&
          (largest >= 0x1p-15F || std::ranges::all_of(scales, [](float scale) { return is_whole(scale * 0x1p24F); }));
 }
 

@@ -80,7 +80,7 @@ KernelPtr stage_left_operand(Compilation& compilation, Product& product) {
   if (product.windows) {
     product.windows->input = {target, source.shape};
   } else {
-    product.matrix = {{target.buffer, {pitch, 1}}, {product.rows, terms}};
+    product.matrix = {{target.buffer, {pitch, 1}}, {camshaft::product(outer_shape), terms}};
   }
   return make_kernel(loop_calls(
       compilation, copy_loop(source, target, element_size(product.operand) == 1 ? product.operand : DType::kF32)));
@@ -130,6 +130,7 @@ class GemmWriter {
     tap_depth_ = pads_taps ? round_up(channels, problem_.fetch == Fetch::kMapped ? step : chunk_depth(first_.operand))
                            : channels;
     problem_.steps = divide_up(element_count(first_.weights.shape) / first_.columns() / channels * tap_depth_, step);
+    problem_.row_blocks = std::max<int64_t>(first_.row_blocks().hint(), 1);
     if (first_.blocks) problem_.code_bytes = static_cast<int>(first_.blocks->format().column_bytes());
     if (first_.operand == DType::kF8E4M3 && compilation.target.architecture == 90) problem_.sum_sets = 2;
     for (const Product& product : siblings_) {
@@ -156,7 +157,7 @@ class GemmWriter {
     body += producer(source, plan);
     body += consumer(source, plan);
     return source.finish(first_.windows ? "conv" : "gemm", body,
-                         {.grid = {blocks, 1, 1},
+                         {.grid = {blocks, first_.row_blocks(), 1},
                           .threads = plan.threads(problem_.fetch),
                           .shared_bytes = plan.shared_bytes(),
                           .cluster = {plan.split, 1, 1},
@@ -206,7 +207,7 @@ static constexpr bool kIsHopper = {}, kIsPersistent = {};
   std::string left_operand(KernelSource& source) const {
     const View& left = first_.left();
     std::string text = format("{}<{}>{{{}, ", first_.windows ? "ImageWindows" : "MatrixRows",
-                              storage_type(compilation_.buffer(left.buffer).dtype), source.read(left));
+                              storage_type(compilation_.buffer(left.buffer).dtype), first_.left_code(source));
     text += source.size(left.strides[0]);
     if (!first_.windows) return text + format(", u32({})}}", source.size(left.shape[1]));
     for (const int axis : {0, 1}) text += ", " + image_axis(source, axis);
@@ -232,7 +233,7 @@ static constexpr bool kIsHopper = {}, kIsPersistent = {};
     std::string operands = left_operand(source);
     if (is_mapped) operands += ", " + add_tensor_map(source, first_, plan.rows);
     const std::string choose_weights = by_sibling(plan, [&](size_t i, int64_t first_tile) {
-      return format("weights = {{{}, {}, {}}};", source.weights(weights_[i].address, first_.operand),
+      return format("weights = {{{}, {}, {}}};", siblings_[i].weights_code(source, weights_[i]),
                     weights_[i].padded_columns, first_tile);
     });
     return format(R"(if (gemm.is_producer()) {{
@@ -250,9 +251,12 @@ return;
     const std::string consume = by_sibling(plan, [&](size_t i, int64_t first_tile) {
       const Product& product = siblings_[i];
       const RowMoments moments = RowMoments::of(compilation_.step(product.id));
-      const std::string epilogue = define_loop_function(
-          source, product.epilogue,
-          {.width = kRun, .returned = moments.measured, .unstored = {moments.measured}, .rows_fit_32_bits = true});
+      const std::string epilogue = define_loop_function(source, product.epilogue,
+                                                        {.width = kRun,
+                                                         .returned = moments.measured,
+                                                         .unstored = {moments.measured},
+                                                         .rows_fit_32_bits = true,
+                                                         .first_row = product.first_row_code(source)});
       const std::string known = known_moments(source, moments, product, weights_[i]);
       return format("gemm.consume<{}>(a, {}, {}, {}, {});", epilogue, product.columns(), first_tile, known,
                     measuring_function(source, moments));

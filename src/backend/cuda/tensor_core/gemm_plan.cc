@@ -49,7 +49,7 @@ std::span<const Tile> tiles_for(Fetch fetch) {
 }
 
 int64_t block_count(const GemmProblem& problem, const GemmPlan& plan) {
-  return divide_up<int64_t>(problem.rows, plan.rows) * plan.column_tiles(problem) * plan.split;
+  return divide_up<int64_t>(problem.rows, plan.rows) * plan.column_tiles(problem) * plan.split * problem.row_blocks;
 }
 
 /// With as many stages as are useful and fit. Absent if those are too few to hide the latency of a load.
@@ -58,7 +58,8 @@ std::optional<GemmPlan> with_stages(const Target& target, const GemmProblem& pro
   const int64_t blocks = block_count(problem, plan);
   if (plan.split > 1 && (blocks > 2 * target.multiprocessors || problem.steps < 2 * plan.split)) return std::nullopt;
   plan.code_bytes = problem.code_bytes;
-  plan.is_persistent = plan.split == 1 && blocks > target.multiprocessors * plan.resident_blocks;
+  plan.is_persistent =
+      plan.split == 1 && problem.row_blocks == 1 && blocks > target.multiprocessors * plan.resident_blocks;
   plan.stages = plan.is_persistent ? kPersistentStages : static_cast<int>(std::min<int64_t>(steps, kMostStages));
   const int room = (target.shared_bytes + kReservedBytes) / plan.resident_blocks - kReservedBytes;
   while (plan.stages > 0 && plan.shared_bytes() > room) --plan.stages;

@@ -20,6 +20,8 @@ struct GemmProblem {
   int code_bytes = 0;
   /// Sets of sums that a thread holds.
   int sum_sets = 1;
+  /// Blocks of `rows` rows, each with weights of its own.
+  int64_t row_blocks = 1;
 };
 
 struct GemmPlan {

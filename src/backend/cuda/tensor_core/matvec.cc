@@ -85,7 +85,7 @@ class MatvecWriter {
     int64_t bytes = 0;
     for (const ProductChain& chain : group.chains) {
       strips_ = std::max(strips_, strip_count(chain));
-      tiles += tile_count(chain);
+      tiles += tile_count(chain) * std::max<int64_t>(first_.row_blocks().hint(), 1);
       bytes += weight_bytes(chain.product) * (chain.gate ? 2 : 1);
     }
     is_streaming_ = bytes > kStreamingMegabytes << 20;
@@ -124,7 +124,7 @@ static constexpr bool kHasManyTiles = {};
     const int64_t row_bytes = shared_rows() * shared_row_bytes(first_);
     return source_.finish(
         "matvec", body,
-        {.grid = {blocks, 1, 1},
+        {.grid = {blocks, first_.row_blocks(), 1},
          .threads = threads(),
          .shared_bytes = static_cast<int>(partial_bytes() + row_bytes),
          .resident_blocks = static_cast<int>((is_streaming_ ? kWarpsPerMultiprocessor : kResidentWarps) / warps_)});
@@ -142,7 +142,7 @@ static constexpr bool kHasManyTiles = {};
     const View& left = first_.matrix;
     const int lanes = std::max(8, static_cast<int>(chunk_depth(first_.operand)));
     const bool is_aligned = compilation_.is_aligned(left, lanes) && first_.channels() % lanes == 0;
-    const std::string data = source_.read(left);
+    const std::string data = first_.left_code(source_);
     return format(
         "const StoredRows<Config::Operand, {}, {}> left = {{{}, {}, Config::kDepth}};\nconst auto prologue = [] "
         "{{}};\n",
@@ -172,21 +172,26 @@ static constexpr bool kHasManyTiles = {};
 
   std::string strip(const Product& product, int64_t first, int64_t run, int64_t pitch) {
     const PackedWeights weights = product.pack(compilation_.weights, product.channels());
-    return format("{{{}, {}, {}, {}, {}}}", source_.weights(weights.address, product.operand), weights.padded_columns,
-                  first, run, pitch);
+    return format("{{{}, {}, {}, {}, {}}}", product.weights_code(source_, weights), weights.padded_columns, first, run,
+                  pitch);
+  }
+
+  std::string define_epilogue(const Loop& loop, LoopFunctionOptions options) {
+    options.rows_fit_32_bits = true;
+    options.first_row = first_.first_row_code(source_);
+    return define_loop_function(source_, loop, options);
   }
 
   /// The product's epilogue, which hands on what it would store to `link`.
   std::string linked_epilogue(const Product& product, BufferId link) {
-    LoopFunctionOptions options = {.returned = link, .rows_fit_32_bits = true};
+    LoopFunctionOptions options = {.returned = link};
     if (compilation_.is_private(link, steps_)) options.unstored = {link};
-    return define_loop_function(source_, product.epilogue, options);
+    return define_epilogue(product.epilogue, options);
   }
 
   std::string gated_epilogue(const Product& product, const Gate& gate) {
     const std::string first = linked_epilogue(product, gate.link);
-    const std::string second =
-        define_loop_function(source_, gate.product.epilogue, {.given = {gate.link}, .rows_fit_32_bits = true});
+    const std::string second = define_epilogue(gate.product.epilogue, {.given = {gate.link}});
     return define_combined(source_, {{first, "column"}, {second, "column"}}, R"(part0.finish(a, row, column, result);
 part1.given[0][0] = part0.out[0];
 part1.finish(a, row, column, result + 1);
@@ -195,8 +200,7 @@ part1.finish(a, row, column, result + 1);
 
   std::string rotated_epilogue(const Product& product, const Rotation& rotation) {
     const std::string first = linked_epilogue(product, rotation.link);
-    const std::string second = define_loop_function(
-        source_, rotation.loop, {.given = {rotation.link, rotation.partner}, .rows_fit_32_bits = true});
+    const std::string second = define_epilogue(rotation.loop, {.given = {rotation.link, rotation.partner}});
     const std::string low = format("column + column / {0} * {0}", rotation.distance);
     const std::string high = format("{} + {}", low, rotation.distance);
     return define_combined(source_, {{first, low}, {first, high}, {second, low}, {second, high}},
@@ -222,7 +226,7 @@ part3.finish(a, row, {1});
       strips += ", " + strip(chain.gate->product, 0, 1, 1);
       epilogue = gated_epilogue(product, *chain.gate);
     } else {
-      epilogue = define_loop_function(source_, product.epilogue, {.rows_fit_32_bits = true});
+      epilogue = define_epilogue(product.epilogue, {});
     }
     return format(R"(if (blockIdx.x < {}) {{
 const Strip strips[] = {{{}}};

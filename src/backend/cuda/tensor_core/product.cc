@@ -1,8 +1,11 @@
 #include "backend/cuda/tensor_core/product.h"
 
 #include <algorithm>
+#include <cstring>
 
+#include "backend/cuda/kernels.h"
 #include "backend/cuda/loop_function.h"
+#include "base/file.h"
 #include "base/format.h"
 #include "passes/precision.h"
 
@@ -41,6 +44,19 @@ class Choice final : public Kernel {
   std::vector<Kernels> options_;
   std::function<size_t(int64_t)> pick_;
 };
+
+PackedWeights pack_experts(Weights& store, const Product& product) {
+  std::vector<const void*> addresses;
+  PackedWeights packed;
+  for (ConstantView view = product.weights; std::ssize(addresses) < product.experts->count;
+       view.offset += product.experts->stride) {
+    packed = pack_weights(store, view, product.channels(), product.operand);
+    addresses.push_back(packed.address);
+  }
+  const Bytes table = std::as_bytes(std::span(addresses));
+  const auto fill = [&](void* target) { std::memcpy(target, table.data(), table.size()); };
+  return {store.packed(format("experts {}", as_text(table)), table.size(), fill), packed.padded_columns};
+}
 
 }  // namespace
 
@@ -101,7 +117,24 @@ Product Product::with(const Compilation& compilation, StepId id, DType operand, 
 
 PackedWeights Product::pack(Weights& store, int64_t tap_depth) const {
   if (blocks) return blocks->pack(store);
+  if (experts) return pack_experts(store, *this);
   return pack_weights(store, weights, tap_depth, is_integer(operand) ? weights.tensor.dtype() : operand);
+}
+
+std::string Product::weights_code(KernelSource& source, const PackedWeights& packed) const {
+  if (!experts) return source.weights(packed.address, operand);
+  const std::string table = source.weights(packed.address, DType::kU64);
+  return format("reinterpret_cast<const void*>({}[{}])", table,
+                chosen_expert(source, experts->choices, "blockIdx.y", experts->count));
+}
+
+std::string Product::left_code(KernelSource& source) const {
+  std::string start = source.read(left());
+  return experts ? format("{} + i64(blockIdx.y) * {}", start, source.size(rows * matrix.strides[0])) : start;
+}
+
+std::string Product::first_row_code(KernelSource& source) const {
+  return experts ? format("u64(blockIdx.y) * {}", source.size(rows)) : "";
 }
 
 std::string Product::type_declarations() const {
@@ -112,7 +145,8 @@ std::string Product::type_declarations() const {
 }
 
 bool Product::is_sibling_of(const Product& other) const {
-  return !windows && !other.windows && type_declarations() == other.type_declarations() && matrix == other.matrix &&
+  return rows == other.rows && row_blocks() == other.row_blocks() && !windows && !other.windows &&
+         type_declarations() == other.type_declarations() && matrix == other.matrix &&
          matrix.shape == other.matrix.shape;
 }
 

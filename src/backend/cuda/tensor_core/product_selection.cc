@@ -2,8 +2,9 @@
 #include <algorithm>
 
 #include "backend/cuda/kernels.h"
-#include "backend/cuda/quantized/products.h"
+#include "backend/cuda/quantized/expansion.h"
 #include "backend/cuda/scalar_code.h"
+#include "backend/cuda/tensor_core/composite_products.h"
 #include "backend/cuda/tensor_core/gemm.h"
 #include "backend/cuda/tensor_core/loop_layout.h"
 #include "backend/cuda/tensor_core/matvec.h"
@@ -82,7 +83,7 @@ class Grouper {
  private:
   std::optional<Product> product_at(StepId id) const {
     std::optional<Product> product = Product::of(compilation_, id);
-    return product ? product : quantized_product(compilation_, id);
+    return product ? product : composite_product(compilation_, id);
   }
 
   /// Whether norms, gates and rotations can join it.

@@ -114,7 +114,7 @@ ArgumentWriter windows_writer(SizeTable& sizes, const Extents& extents, const Wi
 }  // namespace
 
 bool is_mappable(const Target& target, const Product& product) {
-  if (target.architecture != 90 || product.fill) return false;
+  if (target.architecture != 90 || product.fill || product.experts) return false;
   return !product.windows || (has_mappable_axis(*product.windows, 0) && has_mappable_axis(*product.windows, 1));
 }
 

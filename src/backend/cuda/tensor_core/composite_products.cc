@@ -1,13 +1,11 @@
-#include "backend/cuda/quantized/products.h"
+#include "backend/cuda/tensor_core/composite_products.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "backend/cuda/kernels.h"
 #include "backend/cuda/scalar_code.h"
 #include "backend/cuda/tensor_core/loop_layout.h"
 #include "base/convert.h"
-#include "base/format.h"
 #include "ops/composite.h"
 #include "passes/fusion.h"
 #include "passes/view.h"
@@ -17,6 +15,8 @@ namespace camshaft::cuda {
 namespace {
 
 constexpr int kMostRecipeNodes = 256;
+/// Blocks of rows are at most twice as many, and must fit the second axis of a grid.
+constexpr int64_t kMostExperts = 1 << 14;
 constexpr int kFirstFloat8Architecture = 89;
 
 bool has_blocks(const Node& node) {
@@ -25,8 +25,10 @@ bool has_blocks(const Node& node) {
 
 bool is_conv(const Node& node) { return ops::is_composite(node, "integer_conv"); }
 
-bool is_quantized_product(const Node& node) {
-  return has_blocks(node) || is_conv(node) || ops::is_composite(node, "integer_matmul") ||
+bool has_experts(const Node& node) { return ops::is_composite(node, "expert_matmul"); }
+
+bool is_composite_product(const Node& node) {
+  return has_blocks(node) || is_conv(node) || has_experts(node) || ops::is_composite(node, "integer_matmul") ||
          ops::is_composite(node, "float8_matmul");
 }
 
@@ -62,6 +64,8 @@ bool has_kernel(const Target& target, const Node& node) {
     return is_computed_in_float(node.inputs[0].dtype()) && node.inputs[0].dim(-1).is_constant() &&
            node.attributes.integer("block_size") % kSmallestBlock == 0;
   }
+  if (has_experts(node))
+    return is_computed_in_float(node.inputs[0].dtype()) && node.inputs[1].dim(0).value() <= kMostExperts;
   if (is_conv(node)) return has_small_windows(node);
   // The tensor cores add 8-bit floats in less than full precision.
   return !ops::is_composite(node, "float8_matmul") ||
@@ -83,7 +87,7 @@ class Preparer {
 
   void run() {
     for (Step& step : std::exchange(schedule_.steps, {})) {
-      if (step.node != nullptr && is_quantized_product(*step.node)) prepare(step);
+      if (step.node != nullptr && is_composite_product(*step.node)) prepare(step);
       schedule_.steps.push_back(std::move(step));
     }
     if (has_unread_steps_) remove_dead_steps(schedule_);
@@ -152,18 +156,30 @@ Product block_product(const Compilation& compilation, StepId id) {
   return product;
 }
 
+std::optional<Product> expert_product(const Compilation& compilation, StepId id) {
+  const Step& step = compilation.step(id);
+  const std::optional<DType> operand = operand_type(compilation.target, *step.node);
+  if (!operand) return std::nullopt;
+  const ConstantView all = compilation.constant_view(step.inputs[1]).value();
+  Product product = Product::with(compilation, id, *operand, as_matrix(step.inputs[0]).value(), all.transposed({2, 1}));
+  product.rows = step.inputs[0].shape[1];
+  product.experts = {.choices = step.inputs[2], .count = all.shape[0], .stride = all.strides[0]};
+  return product;
+}
+
 }  // namespace
 
-Support quantized_support(const Target& target, const Node& node) {
-  if (!is_quantized_product(node) || !has_fixed_weights(node) || !has_kernel(target, node)) return {};
+Support composite_product_support(const Target& target, const Node& node) {
+  if (!is_composite_product(node) || !has_fixed_weights(node) || !has_kernel(target, node)) return {};
   return {.has_kernel = true, .takes_epilogue = true, .unit_stride_inputs = 0b1, .narrow_inputs = 0b1};
 }
 
-void prepare_quantized_products(Schedule& schedule) { Preparer(schedule).run(); }
+void prepare_composite_products(Schedule& schedule) { Preparer(schedule).run(); }
 
-std::optional<Product> quantized_product(const Compilation& compilation, StepId id) {
+std::optional<Product> composite_product(const Compilation& compilation, StepId id) {
   const Step& step = compilation.step(id);
-  if (step.node == nullptr || !is_quantized_product(*step.node)) return std::nullopt;
+  if (step.node == nullptr || !is_composite_product(*step.node)) return std::nullopt;
+  if (has_experts(*step.node)) return expert_product(compilation, id);
   if (has_blocks(*step.node)) return block_product(compilation, id);
   const DType operand = step.node->inputs[0].dtype();
   const ConstantView weights = compilation.constant_view(step.inputs[1]).value();
@@ -173,29 +189,6 @@ std::optional<Product> quantized_product(const Compilation& compilation, StepId 
   Product product = Product::with(compilation, id, operand, step.inputs[0], weights);
   if (step.inputs.size() > 2) product.fill = step.inputs[2];
   return product;
-}
-
-KernelPtr make_expanding_product(Compilation& compilation, const Product& product, int64_t fewest_rows) {
-  const BlockWeights& blocks = *product.blocks;
-  const PackedWeights packed = blocks.pack(compilation.weights);
-  const int64_t pitch = blocks.steps() * kBlockStepTerms;
-  const Dim is_run = clamp(product.rows - (fewest_rows - 1), 0, 1);
-  const BufferId expanded = compilation.schedule.add_temporary(DType::kF32, is_run * (product.columns() * pitch));
-
-  KernelSource source(compilation);
-  source.include("weight_formats.cuh");
-  const std::string codes = source.weights(packed.address, DType::kU8);
-  const std::string body =
-      format("expand_weights<{}>({}, {}, {}, {}, {});\n", blocks.format().type_name("float"), codes,
-             packed.padded_columns, product.columns(), blocks.steps(), source.write(expanded));
-  const Call expand = source.finish(
-      "expand", body,
-      {.grid = {blocks.steps() * packed.padded_columns / kColumnGroup, 1, 1}, .threads = 4 * kColumnGroup});
-
-  Step step = compilation.step(product.id);
-  step.kind = Step::Kind::kMatMul;
-  step.inputs = {product.matrix, {{expanded, {1, pitch}}, {product.channels(), product.columns()}}};
-  return make_kernel({expand, product_call(compilation, step)});
 }
 
 }  // namespace camshaft::cuda
