@@ -161,6 +161,7 @@ void add_with_constant_filters(const Step& step, const Filters& filters, Compila
     const View input = compilation.left_operand(step, step.inputs[0], compilation.float_gemm());
     compilation.add(make(step, input, filters, compilation), {{&step}}, {{input}});
   };
+  if (is_narrow_conv(step, filters, compilation)) return add(make_narrow_conv_kernel);
   if (is_depthwise(filters, compilation)) return add(make_depthwise_kernel);
   if (groups_to_merge(filters, compilation.float_gemm().lanes) > 1) return add(make_merged_kernel);
   if (suits_winograd(step, filters, compilation)) return add(make_winograd_kernel);

@@ -5,6 +5,10 @@
 
 namespace camshaft::cpu {
 
+bool is_narrow_conv(const Step& step, const Filters& filters, const Compilation& compilation);
+std::unique_ptr<Kernel> make_narrow_conv_kernel(const Step& step, const View& input, const Filters& filters,
+                                                Compilation& compilation);
+
 bool is_depthwise(const Filters& filters, const Compilation& compilation);
 std::unique_ptr<Kernel> make_depthwise_kernel(const Step& step, const View& input, const Filters& filters,
                                               Compilation& compilation);

@@ -217,6 +217,26 @@ TEST_P(EveryBackend, ConvolutionTakesAnyImageSize) {
   }
 }
 
+TEST_P(EveryBackend, ConvolutionWithFewOutputs) {
+  const ConvCase cases[] = {
+      {"one", 20, {1}},
+      {"two, dilated and strided", 9, {2, {4, 3}, padded(3, 2, 3)}},
+      {"three", 70, {3, {5, 5}, padded(2)}},
+      {"seven", 8, {7, {3, 9}, padded(4)}},
+      {"a long filter", 1, {1, {1, 70}, {.strides = {1, 2}, .before = {0, 80}, .after = {0, 35}}}},
+      {"groups", 4, {4, {33, 1}, {.before = {16, 0}, .after = {16, 0}}, 4}},
+  };
+  for (const ConvCase& c : cases) {
+    SCOPED_TRACE(c.name);
+    const Model model = trace({f32("n", "h", "w", c.channels)}, [&](const Values& in) {
+      return Values{move_axis(relu(convolve(in[0], c.filter)), 3, 1), convolve(in[0], c.filter, 3)};
+    });
+    expect_matches_reference(
+        model, GetParam(),
+        one_input_each({{2, 4, 5, c.channels}, {1, 21, 14, c.channels}, {1, 4, 290, c.channels}, {0, 5, 5, c.channels}}));
+  }
+}
+
 TEST_P(EveryBackend, ConvolutionOfSmallFixedImagesTakesAnyBatch) {
   for (const auto& [side, channels, groups] : {std::array{7, 38, 1}, {14, 38, 2}, {11, 134, 1}}) {
     const Model model = trace({f32("n", side, side, channels)}, [groups = groups](const Values& in) {
