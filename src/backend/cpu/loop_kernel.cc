@@ -104,7 +104,8 @@ int count_dense_along(const Loop& loop, int axis, int other) {
   return static_cast<int>(std::ranges::count_if(loop.code, [&](const Instruction& instruction) {
     if (!instruction.reads_memory() && instruction.kind != Instruction::Kind::kStore) return false;
     const Shape& strides = instruction.access.strides;
-    return strides[axis] == Dim(1) && strides[other] != Dim(0) && strides[other] != Dim(1);
+    const bool moves = strides[other] != Dim(0) || instruction.kind == Instruction::Kind::kGather;
+    return strides[axis] == Dim(1) && moves && strides[other] != Dim(1);
   }));
 }
 
