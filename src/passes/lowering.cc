@@ -330,12 +330,13 @@ class Lowering {
 
   View lower_gather(const Node& node, View data, const View& indices) {
     const Value result = node.result();
-    // An enlarged image takes the output's layout while it is still small.
-    if (bound_for_outputs_.contains(result.id()) && !steps_.is_constant(data) && !is_row_major(data) &&
-        product(result.shape()).hint() > product(data.shape).hint()) {
+    const auto axis = static_cast<size_t>(node.attributes.integer("axis"));
+    // What is enlarged changes its layout while it is still small: to the output's, or so that its rows are dense.
+    const bool has_scattered_rows = axis + 1 < data.shape.size() && data.strides[axis] == 1;
+    if ((bound_for_outputs_.contains(result.id()) || has_scattered_rows) && !steps_.is_constant(data) &&
+        !is_row_major(data) && product(result.shape()).hint() > product(data.shape).hint()) {
       data = views_[node.inputs[0].id()] = steps_.copied(data);
     }
-    const auto axis = static_cast<size_t>(node.attributes.integer("axis"));
     View target = allocate(result, steps_.is_constant(data) ? ops::all_axes(result.rank()) : memory_order(data));
     Loop loop{.sizes = result.shape()};
     const int index = StepBuilder::cast(loop, steps_.load(loop, stretched(indices, result.shape())), DType::kI64);

@@ -16,6 +16,7 @@ namespace {
 
 Support product_support(const Node& node) {
   const DType dtype = node.inputs[0].dtype();
+  if (dtype == DType::kF64) return {.has_kernel = node.op == Op::kMatMul};
   const bool has_no_filters = node.op == Op::kConv && product(node.inputs[1].shape()) == Dim(0);
   return {.has_kernel = !has_no_filters && (dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16)};
 }
@@ -64,6 +65,10 @@ void add_step(const Step& step, Compilation& compilation) {
 
 /// Returns how many steps the new kernels cover.
 size_t add_first_steps(std::span<const Step> steps, Compilation& compilation) {
+  if (steps[0].kind == Step::Kind::kMatMul && compilation.dtype_of(steps[0].inputs[0]) == DType::kF64) {
+    compilation.add(make_double_matmul_kernel(steps[0], compilation.context()), steps[0]);
+    return 1;
+  }
   if (const size_t count = add_depthwise_block(steps, compilation)) return count;
   if (steps.size() > 1 && try_add_matmul_with_prologue(steps[0], steps[1], compilation)) return 2;
   add_step(steps[0], compilation);

@@ -157,6 +157,7 @@ std::optional<SimpleEpilogue> simple_form(const Loop& loop, const CompileContext
 
 Epilogue::Epilogue(const Step& step, const CompileContext& context) : simple_(simple_form(step.loop, context)) {
   const Loop& loop = step.loop;
+  result_bytes_ = step.node->types[0].dtype == DType::kF64 ? sizeof(double) : sizeof(float);
   const int last = static_cast<int>(loop.sizes.size()) - 1;
   program_ =
       std::make_shared<TileProgram>(loop, TileAxes{last - loop.inner_axes, last}, LoopPart::whole(loop), context);
@@ -166,8 +167,8 @@ void Epilogue::run(const Frame& frame, const ResultTile& result) const {
   const std::vector<SizeRef>& sizes = program_->sizes();
   const auto [row_axis, column_axis] = program_->axes();
   const int64_t elements = std::min(program_->capacity(), TileProgram::kPreferredElements);
-  const Block all{reinterpret_cast<std::byte*>(const_cast<float*>(result.data)),
-                  result.row_stride * int64_t{sizeof(float)}, sizeof(float)};
+  const Block all{static_cast<std::byte*>(const_cast<void*>(result.data)), result.row_stride * result_bytes_,
+                  result_bytes_};
   LoopIndex index;
   Tile tile{.index = index.data(), .result = all};
   for (int64_t column = 0; column < result.columns; column += tile.columns) {

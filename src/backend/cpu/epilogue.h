@@ -48,11 +48,11 @@ struct SimpleEpilogue {
 /// The epilogue `loop` in that form, if it has it.
 std::optional<SimpleEpilogue> simple_form(const Loop& loop, const CompileContext& context);
 
-/// Part of a step's result, which is int32 in place of float for an integer product. Rows count through all axes of
-/// `result_shape` but the last.
+/// Part of a step's result, in its computing type: float32, float64 or, for an integer product, int32. Rows count
+/// through all axes of `result_shape` but the last.
 struct ResultTile {
   /// Element (`first_row`, `first_column`). It lies in no buffer that the epilogue stores to.
-  const float* data = nullptr;
+  const void* data = nullptr;
   int64_t row_stride = 0;
   int64_t first_row = 0;
   int64_t rows = 0;
@@ -74,6 +74,7 @@ class Epilogue {
  private:
   std::shared_ptr<const TileProgram> program_;
   std::optional<SimpleEpilogue> simple_;
+  int64_t result_bytes_;
 };
 
 }  // namespace camshaft::cpu

@@ -27,7 +27,7 @@ class ExpertMatMulKernel final : public ProductKernel {
 
   LeftRows left_rows(const Frame& frame, int64_t batch, int64_t first_row, int64_t, std::byte*) const override {
     const int64_t stride = left_.stride(frame, 1);
-    return {.data = matrix_of(frame, left_, batch) + first_row * stride, .stride = stride};
+    return {.data = left_.batch_item<float>(frame, batch) + first_row * stride, .stride = stride};
   }
 
   int64_t right_matrix(const Frame& frame, int64_t batch) const override {

@@ -10,6 +10,7 @@ namespace camshaft::cpu {
 class Compilation;
 
 std::unique_ptr<Kernel> make_loop_kernel(const Step& step, const CompileContext& context);
+std::unique_ptr<Kernel> make_double_matmul_kernel(const Step& step, const CompileContext& context);
 std::unique_ptr<Kernel> make_scan_kernel(const Step& step, const CompileContext& context);
 std::unique_ptr<Kernel> make_sort_kernel(const Step& step, const CompileContext& context);
 std::unique_ptr<Kernel> make_scatter_kernel(const Step& step, const CompileContext& context);

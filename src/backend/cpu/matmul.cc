@@ -24,11 +24,11 @@ class MatMulKernel final : public ProductKernel {
 
   LeftRows left_rows(const Frame& frame, int64_t batch, int64_t first_row, int64_t, std::byte*) const override {
     const int64_t stride = left_.stride(frame, left_.rank() - 2);
-    return {.data = matrix_of(frame, left_, batch) + first_row * stride, .stride = stride};
+    return {.data = left_.batch_item<float>(frame, batch) + first_row * stride, .stride = stride};
   }
 
   Rows<const float> left_in_memory(const Frame& frame) const override {
-    return {matrix_of(frame, left_, 0), left_.stride(frame, left_.rank() - 2)};
+    return {left_.batch_item<float>(frame, 0), left_.stride(frame, left_.rank() - 2)};
   }
 
   ViewRef left_;
@@ -144,7 +144,7 @@ std::optional<Prologue> match_prologue(Loop loop, const View& left, const Compil
 
 std::optional<Filters> matmul_filters(const Step& step, const Compilation& compilation) {
   const View& b = step.inputs[1];
-  if (b.shape.size() != 2) return std::nullopt;
+  if (b.shape.size() != 2 || compilation.dtype_of(b) == DType::kF64) return std::nullopt;
   return compilation.constant_filters(
       {{b.buffer, {b.strides[1], 0, 0, b.strides[0]}, b.offset}, {b.shape[1], 1, 1, b.shape[0]}});
 }

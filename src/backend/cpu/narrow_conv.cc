@@ -86,8 +86,8 @@ class NarrowConvKernel final : public Kernel {
     // Neighbouring patches read the same borders, so a patch should be several windows high.
     const int64_t least_rows = std::min(images.y.output, 4 * overhang(images.y) + 1);
     Layout layout;
-    layout.columns =
-        even_part(images.x.output, std::max(pixels / least_rows, std::min(kMaxPatchColumns, 16 * overhang(images.x) + 16)));
+    layout.columns = even_part(images.x.output,
+                               std::max(pixels / least_rows, std::min(kMaxPatchColumns, 16 * overhang(images.x) + 16)));
     layout.rows = even_part(images.y.output, std::max(pixels / layout.columns, least_rows));
     layout.pitch = layout.columns + overhang(images.x);
     // An odd number of cache lines keeps the planes from competing for the same few places in L1.

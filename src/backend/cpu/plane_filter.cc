@@ -37,7 +37,8 @@ void filter_outputs(const PlaneFilter& filter, int64_t first) {
       }
     }
     CAMSHAFT_UNROLL for (int k = 0; k < kOutputs * kVectors; ++k) {
-      hn::StoreU(sums[k], kF, filter.sums.data + (first + k / kVectors) * filter.sums.stride + i + k % kVectors * kLanes);
+      hn::StoreU(sums[k], kF,
+                 filter.sums.data + (first + k / kVectors) * filter.sums.stride + i + k % kVectors * kLanes);
     }
   }
 }

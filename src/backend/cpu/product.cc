@@ -158,15 +158,6 @@ ProductKernel::ProductKernel(const Step& step, const Compilation& compilation, c
       groups_(extent.groups),
       has_costly_rows_(extent.has_costly_rows) {}
 
-const float* ProductKernel::matrix_of(const Frame& frame, const ViewRef& view, int64_t batch) {
-  int64_t position = frame[view.offset];
-  for (int axis = view.rank() - 3; axis >= 0; --axis) {
-    position += batch % view.size(frame, axis) * view.stride(frame, axis);
-    batch /= view.size(frame, axis);
-  }
-  return static_cast<const float*>(frame.addresses[view.buffer]) + position;
-}
-
 bool ProductKernel::has_resident_weights() const { return packed_ != nullptr && packed_->size() <= kResidentFloats; }
 
 ProductKernel::Plan ProductKernel::plan(const Frame& frame) const {
@@ -330,7 +321,7 @@ Rows<const float> ProductKernel::right_panel(const Frame& frame, const Plan& pla
   if (packed_ != nullptr) return {packed_[task.right_matrix].of(panel), panel.width};
   const int64_t depth_stride = right_.stride(frame, right_.rank() - 2);
   const int64_t column_stride = right_.stride(frame, right_.rank() - 1);
-  const float* first = matrix_of(frame, right_, task.right_matrix) + panel.first_column * column_stride;
+  const float* first = right_.batch_item<float>(frame, task.right_matrix) + panel.first_column * column_stride;
   const bool is_readable = gemm_.format == GemmFormat::kFloat && column_stride == 1 && panel.columns == panel.width;
   if (is_readable && (task.rows <= kTileRows || depth_stride == panel.width)) return {first, depth_stride};
   auto* packed = reinterpret_cast<float*>(task.scratch + plan.panel_offset);

@@ -57,9 +57,6 @@ class ProductKernel : public Kernel {
   /// Which matrix of `right` a batch uses or, if `packed` is the first of several, which of those.
   virtual int64_t right_matrix(const Frame& /*frame*/, int64_t batch) const { return packed_ != nullptr ? 0 : batch; }
 
-  /// Where the `batch`-th matrix of a float32 [batch..., rows, columns] starts.
-  static const float* matrix_of(const Frame& frame, const ViewRef& view, int64_t batch);
-
  private:
   struct Plan;
   struct Task;

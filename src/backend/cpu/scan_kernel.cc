@@ -32,6 +32,20 @@ class ScanKernel final : public Kernel {
  private:
   static constexpr int64_t kChunk = 256;
 
+  /// Replaces rows of `width` values with their running totals.
+  template <T (*kCombine)(T, T)>
+  static void accumulate(T* values, int64_t count, T* totals, int64_t width) {
+    if (count == width) {
+      for (int64_t i = 0; i < width; ++i) values[i] = totals[i] = kCombine(totals[i], values[i]);
+      return;
+    }
+    for (int64_t column = 0; column < width; ++column) {
+      T total = totals[column];
+      for (int64_t i = column; i < count; i += width) values[i] = total = kCombine(total, values[i]);
+      totals[column] = total;
+    }
+  }
+
   void scan_strip(const Frame& frame, int64_t start, int64_t length, int64_t inner, int64_t width) const {
     std::array<T, kChunk> totals;
     std::array<T, kChunk> values;
@@ -47,13 +61,7 @@ class ScanKernel final : public Kernel {
               {{{source_.element(frame, start + row * inner), 0, source_.element_bytes}}},
               source_.dtype,
               dtype_of<T>()});
-      for (int64_t column = 0; column < width; ++column) {
-        T total = totals[column];
-        for (int64_t i = column; i < count; i += width) {
-          values[i] = total = adds_ ? scalar::add(total, values[i]) : scalar::mul(total, values[i]);
-        }
-        totals[column] = total;
-      }
+      (adds_ ? accumulate<scalar::add> : accumulate<scalar::mul>)(values.data(), count, totals.data(), width);
       narrow_({1, count, {target_.element(frame, start + row * inner)}, {wide}, dtype_of<T>(), target_.dtype});
     }
   }

@@ -4,10 +4,53 @@
 #include "backend/cpu/tile_program.h"
 #include "backend/cpu/view_ref.h"
 #include "base/convert.h"
+#include "base/scalar_math.h"
 #include "reference/evaluator.h"
 
 namespace camshaft::cpu {
 namespace {
+
+/// One row of updates, each with its own index.
+struct ElementUpdates {
+  Block indices;
+  Block updates;
+  Block target;
+  int64_t count;
+  /// Of the target's indexed axis; the stride is in bytes.
+  int64_t size;
+  int64_t stride;
+  bool wraps;
+};
+
+/// Makes the updates from `column` on, up to the first whose int64 index is out of range. Returns where it stopped.
+template <class T, T (*kCombine)(T, T)>
+int64_t update_elements(const ElementUpdates row, int64_t column) {
+  for (; column < row.count; ++column) {
+    const int64_t given = row.indices.at<int64_t>(0, column);
+    const int64_t position = given < 0 && row.wraps ? given + row.size : given;
+    if (position < 0 || position >= row.size) break;
+    T& element = *reinterpret_cast<T*>(&row.target.at<std::byte>(0, column) + position * row.stride);
+    element = kCombine(element, row.updates.at<T>(0, column));
+  }
+  return column;
+}
+
+template <class T>
+T replace(T /*old*/, T update) {
+  return update;
+}
+
+using ElementFunction = int64_t (*)(ElementUpdates, int64_t);
+
+/// Null for all but the usual types.
+ElementFunction find_element_function(DType dtype, std::optional<Fn> combine) {
+  if (!combine && element_size(dtype) == 4) return update_elements<uint32_t, replace>;
+  if (!combine && element_size(dtype) == 8 && !is_complex(dtype)) return update_elements<uint64_t, replace>;
+  if (combine == Fn::kAdd && dtype == DType::kI64) return update_elements<int64_t, scalar::add>;
+  if (combine == Fn::kAdd && dtype == DType::kF32) return update_elements<float, scalar::add>;
+  if (combine == Fn::kMin && dtype == DType::kF32) return update_elements<float, scalar::min>;
+  return combine == Fn::kMax && dtype == DType::kF32 ? update_elements<float, scalar::max> : nullptr;
+}
 
 /// Works on one thread and in row-major order, since the order of updates to one element matters. Where the index is
 /// the same along the last axis, it moves runs of elements at once.
@@ -24,7 +67,10 @@ class ScatterKernel final : public Kernel {
     axis_ = static_cast<int>(attributes.integer("axis"));
     wraps_ = attributes.flag("wraps");
     ignores_bad_indices_ = static_cast<IndexPolicy>(attributes.integer("out_of_range")) == IndexPolicy::kIgnore;
-    if (!attributes.flag("combines")) return;
+    const bool combines = attributes.flag("combines");
+    if (indices_.dtype == DType::kI64)
+      update_elements_ = find_element_function(target_.dtype, combines ? std::optional(step.node->fn) : std::nullopt);
+    if (!combines) return;
     combine_ = find_map(step.node->fn, computing_);
     if (computing_ == target_.dtype) return;
     widen_ = find_conversion(target_.dtype, computing_);
@@ -74,6 +120,10 @@ class ScatterKernel final : public Kernel {
     const int64_t columns = updates_.size(frame, last);
     const int64_t run = indices.column_stride == 0 && axis_ != last ? kChunk : 1;
     for (int64_t column = 0; column < columns; column += run) {
+      if (run == 1 && update_elements_ != nullptr) {
+        column = update_elements_({indices, updates, target, columns, size, stride, wraps_}, column);
+        if (column == columns) return;
+      }
       const int64_t given = read_index(&indices.at<std::byte>(0, column));
       const int64_t position = given < 0 && wraps_ ? given + size : given;
       if (position < 0 || position >= size) {
@@ -109,6 +159,7 @@ class ScatterKernel final : public Kernel {
   const Origin* origin_;
   DType computing_;
   CopyFunction copy_;
+  ElementFunction update_elements_ = nullptr;
   MapFunction combine_ = nullptr;
   MapFunction widen_ = nullptr;
   MapFunction narrow_ = nullptr;

@@ -55,7 +55,7 @@ class SortKernel final : public Kernel {
   }
 
  private:
-  static constexpr int64_t kChunk = 256;
+  static constexpr int64_t kChunk = 32;
   static constexpr int64_t kSpareEntries = 16;
 
   void read_keys(const std::byte* source, int64_t count, uint64_t* keys) const {
@@ -72,6 +72,14 @@ class SortKernel final : public Kernel {
     }
   }
 
+  /// Of a whole chunk, which lets the compiler use vectors. A tie is worse, since it comes later, and NaN never is.
+  bool are_all_worse(const float* values, float bound) const {
+    const float sign = flip_ != 0 ? 1 : -1;
+    int worse = 0;
+    for (int64_t i = 0; i < kChunk; ++i) worse += sign * values[i] <= sign * bound;
+    return worse == kChunk;
+  }
+
   /// Sorts the first `wanted` elements of a row into `entries`. Whenever those fill up the best are kept, and the worst
   /// of them turns most later elements away at one comparison, so the time is linear in the row's length.
   void select(const std::byte* source, int64_t length, int64_t wanted, std::span<Entry> entries) const {
@@ -79,8 +87,13 @@ class SortKernel final : public Kernel {
     const auto last_wanted = entries.begin() + wanted - 1;
     auto end = entries.begin();
     uint64_t worst = ~uint64_t{0};
+    int64_t worst_position = -1;
     for (int64_t start = 0; start < length; start += kChunk) {
       const int64_t count = std::min(kChunk, length - start);
+      if (source_.dtype == DType::kF32 && count == kChunk && worst_position >= 0) {
+        const auto* values = reinterpret_cast<const float*>(source);
+        if (are_all_worse(values + start, values[worst_position])) continue;
+      }
       read_keys(source + start * source_.element_bytes, count, keys.data());
       for (int64_t i = 0; i < count; ++i) {
         const uint64_t key = keys[i] ^ flip_;
@@ -89,6 +102,7 @@ class SortKernel final : public Kernel {
           std::nth_element(entries.begin(), last_wanted, end);
           end = last_wanted + 1;
           worst = last_wanted->key;
+          worst_position = last_wanted->position;
         }
         *end++ = {key, start + i};
       }

@@ -1,8 +1,8 @@
 // Runs a TileProgram. Every value is a Block, and one that is constant along an axis is computed once along it.
 #include <cstring>
 
-#include "backend/cpu/nearby_gather.h"
 #include "backend/cpu/tile_program.h"
+#include "backend/cpu/vector_gather.h"
 #include "base/memory.h"
 #include "reference/evaluator.h"
 
@@ -238,9 +238,9 @@ class TileProgram::Machine {
                   found != nullptr ? Block{found, source.row_stride, source.column_stride} : Block{zero_, 0, 0}, value);
     }
     value = room_for(operation, extent);
-    const bool picks_along_rows = source.column_stride == 0 && indices.row_stride == 0 && indexer.stride == bytes;
-    if (bytes == 4 && picks_along_rows &&
-        try_gather_nearby(source, indexer.size, indices.row<int64_t>(0), value, extent.rows, extent.columns)) {
+    if (bytes == 4 && indices.column_stride != 0 &&
+        try_gather({source, indices, value, extent.rows, extent.columns, indexer.size, frame_[gather.stride],
+                    gather.wraps, gather.ignores_bad_indices})) {
       return;
     }
     if (indices.column_stride != 0 || extent.columns < 8) {

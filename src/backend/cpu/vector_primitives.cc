@@ -146,7 +146,7 @@ template <class V> HWY_INLINE I less(V a, V b) { return to_bools(hn::Lt(a, b)); 
 HWY_INLINE F select(I condition, F a, F b) {
   return hn::IfThenElse(hn::RebindMask(kF, hn::Eq(condition, hn::Zero(kI))), b, a);
 }
-HWY_INLINE F divide(F a, F b) { return hn::Div(a, b); }
+template <class V> HWY_INLINE V divide(V a, V b) { return hn::Div(a, b); }
 HWY_INLINE I float_less_equal(F a, F b) { return to_bools(hn::Le(a, b)); }
 HWY_INLINE I is_nan(F a) { return to_bools(hn::IsNaN(a)); }
 HWY_INLINE I is_inf(F a) { return to_bools(hn::IsInf(a)); }
@@ -156,8 +156,8 @@ HWY_INLINE F round_up(F a) { return hn::Ceil(a); }
 HWY_INLINE F round_to_even(F a) { return hn::Round(a); }
 template <F (*kFunction)(Floats, F)> HWY_INLINE F tagged(F a) { return kFunction(kF, a); }
 HWY_INLINE I integer_less_equal(I a, I b) { return to_bools(hn::Not(hn::Lt(b, a))); }
-HWY_INLINE I integer_min(I a, I b) { return hn::Min(a, b); }
-HWY_INLINE I integer_max(I a, I b) { return hn::Max(a, b); }
+template <class V> HWY_INLINE V integer_min(V a, V b) { return hn::Min(a, b); }
+template <class V> HWY_INLINE V integer_max(V a, V b) { return hn::Max(a, b); }
 HWY_INLINE I bit_and(I a, I b) { return hn::And(a, b); }
 HWY_INLINE I bit_or(I a, I b) { return hn::Or(a, b); }
 HWY_INLINE I bit_xor(I a, I b) { return hn::Xor(a, b); }
@@ -179,8 +179,8 @@ MapFunction shared_map(Fn fn) {
 
 MapFunction float_map(Fn fn) {
   switch (fn) {
-    case Fn::kDiv: return map_of<divide>();
     case Fn::kPow: return map_of<power>();
+    case Fn::kDiv: return map_of<divide<F>>();
     case Fn::kMin: return map_of<minimum<F>>();
     case Fn::kMax: return map_of<maximum<F>>();
     case Fn::kLessEqual: return map_of<float_less_equal>();
@@ -200,6 +200,9 @@ MapFunction float_map(Fn fn) {
     case Fn::kLog1p: return map_of<within<hn::Log1p, scalar::log1p<float>, -1, INT32_MAX>>();
     case Fn::kExpm1: return map_of<within<hn::Expm1, scalar::expm1<float>, -80, 80>>();
     case Fn::kSin: return map_of<within<hn::Sin, scalar::sin<float>, -10'000, 10'000>>();
+    case Fn::kAsin: return map_of<within<hn::Asin, scalar::asin<float>, -1, 1>>();
+    case Fn::kAcos: return map_of<within<hn::Acos, scalar::acos<float>, -1, 1>>();
+    case Fn::kAtan: return map_of<within<hn::Atan, scalar::atan<float>, -INT32_MAX, INT32_MAX>>();
     case Fn::kCos: return map_of<within<hn::Cos, scalar::cos<float>, -10'000, 10'000>>();
     default: return shared_map<F>(fn);
   }
@@ -207,13 +210,28 @@ MapFunction float_map(Fn fn) {
 
 MapFunction integer_map(Fn fn) {
   switch (fn) {
-    case Fn::kMin: return map_of<integer_min>();
-    case Fn::kMax: return map_of<integer_max>();
+    case Fn::kMin: return map_of<integer_min<I>>();
+    case Fn::kMax: return map_of<integer_max<I>>();
     case Fn::kLessEqual: return map_of<integer_less_equal>();
     case Fn::kAnd: return map_of<bit_and>();
     case Fn::kOr: return map_of<bit_or>();
     case Fn::kXor: return map_of<bit_xor>();
     default: return shared_map<I>(fn);
+  }
+}
+
+/// Positions, indices and float64 models need a few functions on eight bytes.
+MapFunction wide_map(Fn fn, bool is_float) {
+  using D = hn::Vec<Doubles>;
+  using L = hn::Vec<hn::RebindToSigned<Doubles>>;
+  switch (fn) {
+    case Fn::kAdd: return is_float ? map_of<add<D>>() : map_of<add<L>>();
+    case Fn::kSub: return is_float ? map_of<sub<D>>() : map_of<sub<L>>();
+    case Fn::kMin: return is_float ? map_of<minimum<D>>() : map_of<integer_min<L>>();
+    case Fn::kMax: return is_float ? map_of<maximum<D>>() : map_of<integer_max<L>>();
+    case Fn::kMul: return is_float ? map_of<mul<D>>() : nullptr;
+    case Fn::kDiv: return is_float ? map_of<divide<D>>() : nullptr;
+    default: return nullptr;
   }
 }
 // clang-format on
@@ -271,7 +289,7 @@ struct Conversion {
 }  // namespace
 
 MapFunction vector_map(Fn fn, DType type) {
-  if (type == DType::kF64 && fn == Fn::kAdd) return map_of<add<hn::Vec<Doubles>>>();
+  if (type == DType::kF64 || type == DType::kI64) return wide_map(fn, type == DType::kF64);
   return type == DType::kF32 ? float_map(fn) : type == DType::kI32 ? integer_map(fn) : nullptr;
 }
 

@@ -35,6 +35,16 @@ struct ViewRef {
     ((position += indices * stride(frame, axis++)), ...);
     return reinterpret_cast<T*>(element(frame, position));
   }
+  /// Where the `batch`-th matrix of [batch..., rows, columns] starts, if the strides count in T.
+  template <class T>
+  const T* batch_item(const Frame& frame, int64_t batch) const {
+    int64_t position = frame[offset];
+    for (int axis = rank() - 3; axis >= 0; --axis) {
+      position += batch % size(frame, axis) * stride(frame, axis);
+      batch /= size(frame, axis);
+    }
+    return static_cast<const T*>(frame.addresses[buffer]) + position;
+  }
   /// The last two axes, from the element at these indices on.
   template <class... Indices>
   Block matrix(const Frame& frame, Indices... indices) const {

@@ -265,6 +265,11 @@ TEST_P(EveryBackend, TopKIsStableAndPutsNanFirst) {
     });
     std::vector<std::vector<Tensor>> sets = one_input_each({{2, 3}, {3, 1000}, {0, 5}}, 20, dtype);
     sets.push_back({vector_of(dtype, {0, -0.0, kNan, 4, 0, kNan, 4, 1}).reshaped({1, 8})});
+    std::vector<double> ties(300, 2);
+    ties[150] = kNan;
+    ties[200] = 3;
+    ties[250] = 1;
+    sets.push_back({vector_of(dtype, ties).reshaped({1, 300})});
     expect_matches_reference(model, GetParam(), sets);
   }
 }

@@ -171,6 +171,16 @@ TEST_P(EveryBackend, BatchedProductTakesBothOperandsAtRunTime) {
   expect_matches_reference(model, GetParam(), sets);
 }
 
+TEST_P(EveryBackend, ProductsInFloat64) {
+  const Model model = trace({{DType::kF64, {"n", "m", 37}}, {DType::kF64, {"n", 45, 37}}}, [](const Values& in) {
+    return Values{relu(dense_layer(dense_layer(in[0] * 2.0, 70, 1), 3, 3)), matmul(in[0], swap_axes(in[1], 1, 2))};
+  });
+  std::vector<std::vector<Tensor>> sets;
+  for (const auto& [n, m] : {std::pair{1, 1}, {3, 71}, {2, 0}})
+    sets.push_back({random_tensor({n, m, 37}, 1, 1, DType::kF64), random_tensor({n, 45, 37}, 2, 1, DType::kF64)});
+  expect_matches_reference(model, GetParam(), sets, 1e-13);
+}
+
 struct ConvCase {
   std::string_view name;
   int channels;
@@ -233,7 +243,8 @@ TEST_P(EveryBackend, ConvolutionWithFewOutputs) {
     });
     expect_matches_reference(
         model, GetParam(),
-        one_input_each({{2, 4, 5, c.channels}, {1, 21, 14, c.channels}, {1, 4, 290, c.channels}, {0, 5, 5, c.channels}}));
+        one_input_each(
+            {{2, 4, 5, c.channels}, {1, 21, 14, c.channels}, {1, 4, 290, c.channels}, {0, 5, 5, c.channels}}));
   }
 }
 
