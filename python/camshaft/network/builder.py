@@ -112,7 +112,7 @@ class IBuilderConfig(FlagSet, Settable):
         self._targets = [self.get_compute_capability(index) for index in range(count)]
 
     def set_compute_capability(self, compute_capability: ComputeCapability, index: int = 0) -> bool:
-        """Compiles for that GPU ahead of time, even on a machine that has none. Others compile when they first run."""
+        """Compiles for that GPU ahead of time, even on a machine that has none. Others compile for a first context."""
         if index < 0:
             raise Error(Code.OutOfRange, f"index of a compute capability: expected 0 or more, got {index}")
         self.num_compute_capabilities = max(len(self._targets), index + 1)
