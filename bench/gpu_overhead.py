@@ -31,6 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="NAME.onnx with a dynamic batch, beside its inputs in NAME.npz")
     parser.add_argument("--precision", default="fp16")
+    parser.add_argument("--lengths", type=int, nargs="+", default=[], help="new sizes for axis 1 of every input")
     parser.add_argument("--camshaft", default="camshaft", metavar="PROGRAM")
     arguments = parser.parse_args()
     example = arguments.model.with_suffix(".npz")
@@ -48,11 +49,17 @@ def main() -> None:
     print(f"with CUDA tensors: {steady(partial(session.run, tensors)):.1f} us")
     print(f"with NumPy arrays: {steady(partial(session.run, arrays)):.1f} us")
 
-    for batch in (2, 3, 5, 4):
-        run = partial(session.run, {name: torch.cat([tensor] * batch) for name, tensor in tensors.items()})
+    def report_first_runs(size: str, resized: dict[str, torch.Tensor]) -> None:
+        run = partial(session.run, resized)
         torch.cuda.synchronize()
         first, second = microseconds(run), microseconds(run)
-        print(f"batch {batch}: first run {first:.0f} us, second {second:.0f} us, then {steady(run, 20):.0f} us")
+        print(f"{size}: first run {first:.0f} us, second {second:.0f} us, then {steady(run, 20):.0f} us")
+
+    for length in arguments.lengths:
+        resized = {name: x[:, torch.arange(length) % x.shape[1]] for name, x in tensors.items()}
+        report_first_runs(f"length {length}", resized)
+    for batch in (2, 3, 5, 4):
+        report_first_runs(f"batch {batch}", {name: torch.cat([x] * batch) for name, x in tensors.items()})
 
 
 if __name__ == "__main__":

@@ -146,6 +146,7 @@ SMOLLM2 = transformer(
 LLAMA_1B = transformer(
     16, 2048, 32, num_key_value_heads=8, intermediate_size=8192, vocab_size=128256, tie_word_embeddings=True
 )
+SHORT_PHI = transformer(6, 1024, 16, intermediate_size=4096, vocab_size=51200)
 WHISPER_TINY = {"d_model": 384, "encoder_layers": 4, "encoder_attention_heads": 6, "encoder_ffn_dim": 1536}
 
 CLASSIFIERS = {name: classifier(name) for name in ("resnet50", "mobilenet_v2", "efficientnet_b0", "vit_b_16")}
@@ -192,6 +193,19 @@ TABLES: dict[str, dict[str, Model]] = {
         "distilbert": text_encoder("DistilBertModel", DISTILBERT, masked=True),
         "gpt2_decode": decoder("GPT2LMHeadModel", GPT2, masked=True),
         "gru": recurrent(nn.GRU, features=80, width=384),
+    },
+    # Picked after the GPU's kernels were last tuned.
+    "gpu_unseen": {
+        "inception_v3": classifier("inception_v3"),
+        "efficientnet_v2_s": classifier("efficientnet_v2_s"),
+        "deeplabv3_resnet50": segmenter("deeplabv3_resnet50"),
+        "t5_encoder": Model(
+            transformer_networks.t5_encoder,
+            [Tensor("input_ids", (BATCH, SEQUENCE), tokens)],
+            [Tensor("last_hidden_state", (BATCH, SEQUENCE, 512))],
+            {BATCH: 1, SEQUENCE: 128},
+        ),
+        "phi_decode": decoder("PhiForCausalLM", SHORT_PHI, masked=False),
     },
 }
 

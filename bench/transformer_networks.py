@@ -50,6 +50,11 @@ def whisper_encoder(settings: dict[str, Any]) -> nn.Module:
     return Encoder(build("WhisperModel", settings).get_submodule("encoder"))
 
 
+def t5_encoder() -> nn.Module:
+    """The default configuration has the sizes of T5-small."""
+    return Encoder(transformers.T5EncoderModel(transformers.T5Config(use_cache=False)))
+
+
 class AppendingLayer(DynamicLayer):
     """One layer's cache, starting from given tensors without the copy that DynamicCache would trace."""
 

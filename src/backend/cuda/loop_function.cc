@@ -77,7 +77,9 @@ Phases print_lanes(KernelSource& source, const Loop& loop, const LoopFunctionOpt
       phases.finish += printer.declaration(i) + printer.statement(i);
     }
     if (op.kind == Kind::kStore && op.access.buffer == options.returned) {
-      phases.finish += printer.for_lanes(format("out[l] = {};", printer.value(op.operands[0])));
+      const DType range =
+          options.saturates_returned ? source.compilation().buffer(options.returned).dtype : DType::kF32;
+      phases.finish += printer.for_lanes(format("out[l] = {};", printer.within_range(op.operands[0], range)));
     }
   }
   return phases;

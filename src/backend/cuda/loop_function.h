@@ -13,6 +13,8 @@ struct LoopFunctionOptions {
   int width = 1;
   /// The value stored to this buffer is also handed back in `out`, unrounded.
   BufferId returned = -1;
+  /// It is saturated there as for that store, since the caller will round it.
+  bool saturates_returned = false;
   /// Stores to these buffers are left out.
   std::vector<BufferId> unstored;
   /// Loads from these buffers are left out: the caller sets `given[k][lane]` for the k-th of them before `finish`.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "backend/cuda/quantized/shortcuts.h"
 #include "backend/cuda/scalar_code.h"
@@ -15,8 +16,16 @@ using Kind = Instruction::Kind;
 constexpr int kVectorBytes = 16;
 constexpr int kMaxWidth = 8;
 
-std::string stored_element(const std::string& value, DType from, DType stored) {
-  return encoded(from == DType::kF32 && stored == DType::kF16 ? format("saturated({})", value) : value, from, stored);
+constexpr double kLargestHalf = 65504;
+
+/// How far from zero, on the side of `sign`, the clamps of a value let it be.
+double reach(const Loop& loop, int value, int sign, int depth = 4) {
+  const Instruction& op = loop.code[value];
+  if (op.kind == Kind::kLiteral) return op.real * sign;
+  if (depth == 0 || op.kind != Kind::kApply || (op.fn != Fn::kMin && op.fn != Fn::kMax)) return HUGE_VAL;
+  const double first = reach(loop, op.operands[0], sign, depth - 1);
+  const double second = reach(loop, op.operands[1], sign, depth - 1);
+  return (op.fn == Fn::kMax) == (sign > 0) ? std::max(first, second) : std::min(first, second);
 }
 
 }  // namespace
@@ -85,6 +94,16 @@ std::string LoopPrinter::coordinates(int first, int last, const std::string& pos
 
 std::string LoopPrinter::value(int i) const {
   return format("v{}{}{}", i, chunks_[i] > 0 ? "[c]" : "", has_lanes_[i] ? "[l]" : "");
+}
+
+std::string LoopPrinter::within_range(int i, DType stored) const {
+  const bool is_narrowed = loop_.code[i].dtype == DType::kF32 && stored == DType::kF16;
+  const bool is_safe = !is_narrowed || (reach(loop_, i, 1) <= kLargestHalf && reach(loop_, i, -1) <= kLargestHalf);
+  return is_safe ? value(i) : format("saturated({})", value(i));
+}
+
+std::string LoopPrinter::stored_element(int i, DType stored) const {
+  return encoded(within_range(i, stored), loop_.code[i].dtype, stored);
 }
 
 std::string LoopPrinter::declaration(int i) const {
@@ -198,7 +217,7 @@ std::string LoopPrinter::gather(int i) const {
 
 std::string LoopPrinter::store_lanes(int i, const std::string& address, DType dtype, bool is_aligned) const {
   return format("{{\nVector<{}, {}> stored;\n{}{};\n}}\n", storage_type(dtype), width_,
-                for_lanes(format("stored[l] = {};", stored_element(value(i), loop_.code[i].dtype, dtype))),
+                for_lanes(format("stored[l] = {};", stored_element(i, dtype))),
                 is_aligned && is_full() ? format("store_aligned<{}>({}, stored)", width_, address)
                                         : format("store_vector<{}>({}, stored, count)", width_, address));
 }
@@ -209,7 +228,7 @@ std::string LoopPrinter::store(int i) const {
   const DType stored = source_.compilation().buffer(op.access.buffer).dtype;
   const std::string address = format("{} + {}", source_.write(op.access), position(op.access));
   if (has_lanes_[i] && is_contiguous(op.access)) return store_lanes(operand, address, stored, is_aligned(op.access));
-  const std::string element = stored_element(value(operand), loop_.code[operand].dtype, stored);
+  const std::string element = stored_element(operand, stored);
   if (!has_lanes_[i]) return format("*({}) = {};\n", address, element);
   return for_lanes(format("if (l < count) ({})[{}] = {};", address, lane_step(op.access), element));
 }

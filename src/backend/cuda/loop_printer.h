@@ -28,6 +28,8 @@ class LoopPrinter {
   void keep_per_chunk(int i, int chunks) { chunks_[i] = chunks; }
   /// The value in lane `l`.
   std::string value(int i) const;
+  /// The same, saturated if it is a float32 that might not fit the type in which it will be stored.
+  std::string within_range(int i, DType stored) const;
   std::string declaration(int i) const;
   /// Sets the value to an expression of `l`.
   std::string assignment(int i, const std::string& expression) const;
@@ -56,6 +58,7 @@ class LoopPrinter {
   std::string fetch(int i, const std::string& address) const;
   std::string load(int i, const std::string& address) const;
   std::string gather(int i) const;
+  std::string stored_element(int i, DType stored) const;
   std::string store(int i) const;
 
   KernelSource& source_;

@@ -20,7 +20,7 @@ constexpr int kMaxKeptElements = 32;
 /// Loads that a thread should have in flight.
 constexpr int kChunksPerThread = 4;
 /// With more than this many chunks for each thread and idle multiprocessors, several blocks share a row.
-constexpr int kChunksWorthSplitting = 32;
+constexpr int kChunksWorthSplitting = 16;
 
 constexpr int kPartsPerThread = 8;
 constexpr int kChunksPerCarry = 16;

@@ -193,6 +193,16 @@ TEST_F(TensorCores, OperandsBeyondFloat16StayFinite) {
   check(model, with_rows({1, 70}, 64));
 }
 
+TEST_F(TensorCores, ValuesInsideADepthwiseBlockStayFinite) {
+  const Model model = trace({f32(1, 8, 8, 16)}, [](const Values& x) {
+    const Value huge = (abs(filtered(relu(x[0]), 32, {1, 1}, {})) + 1.0) * 1e6;
+    const Value mixed = conv(huge, abs(random_weights(huge, {32, 3, 3, 1}, 1)) + 1.0, {}, {}, 32);
+    const Value signs = iota(huge.module(), 24, DType::kF32) - 12.0;
+    return Values{sigmoid(matmul(mixed, abs(random_weights(mixed, {32, 24}, 2)) * signs))};
+  });
+  EXPECT_EQ(check(model, {{{1, 8, 8, 16}}}), 2);
+}
+
 TEST_F(TensorCores, ConvolutionsMatchTheReference) {
   struct Case {
     const char* name;

@@ -100,7 +100,7 @@ struct Cells {
         epilogue.finish(a, row(at), channel, results[half]);
         Vector<u32, kRun / 2> pairs;
         UNROLL for (int l = 0; l < kRun / 2; ++l) pairs[l] =
-            has(at) ? narrow_pair<T>(epilogue.out[2 * l], epilogue.out[2 * l + 1]) : 0;
+            has(at) ? pack_pair<T>(epilogue.out[2 * l], epilogue.out[2 * l + 1]) : 0;
         if (at < kCount) store_aligned<kRun / 2>(reinterpret_cast<u32*>(values + at * kPitch + quarter * kRun), pairs);
       }
     }

@@ -148,13 +148,13 @@ struct Projection {
 
   INLINE void take(int pixel, const float* pair) {
     *reinterpret_cast<u32*>(operands + pixel * kPitch + tile.team * 32 + lane % 16 * 2) =
-        narrow_pair<T>(pair[0], pair[1]);
+        pack_pair<T>(pair[0], pair[1]);
   }
 
   /// Eight channels at once, from `column` of the block's own.
   INLINE void take(int pixel, int column, const float* values) {
     Vector<u32, 4> pairs;
-    UNROLL for (int l = 0; l < 4; ++l) pairs[l] = narrow_pair<T>(values[2 * l], values[2 * l + 1]);
+    UNROLL for (int l = 0; l < 4; ++l) pairs[l] = pack_pair<T>(values[2 * l], values[2 * l + 1]);
     store_aligned<4>(reinterpret_cast<u32*>(operands + pixel * kPitch + column), pairs);
   }
 

@@ -211,7 +211,7 @@ std::string declare_tail(KernelSource& source, const Block& block, int64_t batch
 LoopFunctionOptions depthwise_options(const Block& block) {
   if (block.projection) {
     const BufferId result = block.projection->input.buffer;
-    return {.width = 2, .returned = result, .unstored = {result}};
+    return {.width = 2, .returned = result, .saturates_returned = true, .unstored = {result}};
   }
   return {.width = 2, .returned = block.gating ? block.gating->input : -1};
 }
@@ -229,8 +229,9 @@ std::vector<Call> block_calls(Compilation& compilation, const Block& block, cons
   std::string expansion = "void";
   std::string weights = "nullptr";
   if (block.expansion) {
-    expansion = define_loop_function(source, block.expansion->epilogue,
-                                     {.width = tiling.slice / 4, .returned = image.buffer, .unstored = {image.buffer}});
+    expansion = define_loop_function(
+        source, block.expansion->epilogue,
+        {.width = tiling.slice / 4, .returned = image.buffer, .saturates_returned = true, .unstored = {image.buffer}});
     weights = source.weights(dense_weights(compilation.weights, *block.expansion, dtype), dtype);
   }
   const std::string epilogue = define_loop_function(source, epilogue_of(compilation, step), depthwise_options(block));

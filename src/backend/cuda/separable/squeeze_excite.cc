@@ -169,9 +169,12 @@ Call excite_call(Compilation& compilation, const SqueezeExcite& pattern, const S
   const std::string hidden = kept(pattern.squeeze, 4, pattern.hidden);
   const std::string gate = kept(pattern.excite, 1, pattern.gates);
   const BufferId scaled = pattern.projection ? pattern.projection->input.buffer : -1;
-  const std::string apply =
-      define_loop_function(source, pattern.apply,
-                           {.width = kApplyWidth, .returned = scaled, .unstored = {scaled}, .given = {pattern.gates}});
+  const std::string apply = define_loop_function(source, pattern.apply,
+                                                 {.width = kApplyWidth,
+                                                  .returned = scaled,
+                                                  .saturates_returned = true,
+                                                  .unstored = {scaled},
+                                                  .given = {pattern.gates}});
   const Tiling tiling = tiling_for(compilation, pattern, batch).value();
   const DType operands = pattern.projection ? compilation.buffer(scaled).dtype : DType::kF32;
   source.define(format("struct Sizes {{\n{}}};\n",
