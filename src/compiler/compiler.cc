@@ -6,6 +6,7 @@
 #include "ir/host_operation.h"
 #include "ir/node_walk.h"
 #include "passes/constant_folding.h"
+#include "passes/integer_operands.h"
 #include "passes/partition.h"
 #include "passes/quantized_products.h"
 #include "passes/rewrite.h"
@@ -57,6 +58,7 @@ void choose_kernels(Program& program, bool folds) {
   program.weight_bytes = count_weight_bytes(module);
   const SupportQuery support = [&](const Node& node) { return program.backend->support(node); };
   if (folds) use_quantized_products(module, support);
+  adapt_integer_operands(module, support);
   inline_composites(module, [&](const Node& node) { return support(node).has_kernel; });
   if (program.options.optimization >= OptimizationLevel::kBasic) rewrite(module, nullptr, Twins::kMerge);
   remove_dead_nodes(module);

@@ -52,6 +52,11 @@ std::optional<Value> fold_constants(Module& module, const Node& node) {
   if (element_count(*sizes) == 0) return constant(module, Tensor(type.dtype, *sizes));
   // A broadcast stays one, so that rules and kernels see the single value.
   if (node.op == Op::kBroadcast || !has_static_attributes(node)) return std::nullopt;
+  // Quantized weights stay so, however few, for the sake of the integer kernels.
+  if (node.op == Op::kCast && sizes->size() >= 2 && element_count(*sizes) > 1 && type.dtype == DType::kF32 &&
+      (node.inputs[0].dtype() == DType::kI8 || node.inputs[0].dtype() == DType::kU8)) {
+    return std::nullopt;
+  }
   const bool is_free = node.op == Op::kReshape && node.inputs[0].is(Op::kConstant);
   if (!is_free && !is_small(type.shape)) return std::nullopt;
   std::vector<Tensor> inputs;

@@ -1,5 +1,7 @@
 #include "ops/quantization.h"
 
+#include <algorithm>
+
 #include "base/convert.h"
 #include "ops/composite.h"
 #include "ops/emit.h"
@@ -23,7 +25,11 @@ Value spread_over(Value x, Value parameter, const Quantization& quantization) {
   return along_axis(require_dim(parameter, 0, x.dim(axis), "number of scales or zero points"), axis, x.rank());
 }
 
-bool is_zero(Value zero_point) { return !zero_point || known_scalar(zero_point) == 0.0; }
+bool is_zero(Value zero_point) {
+  if (!zero_point || known_scalar(zero_point) == 0.0) return true;
+  const std::optional<Tensor> values = zero_point.rank() == 1 ? known_value(zero_point) : std::nullopt;
+  return values && std::ranges::all_of(to_doubles(*values), [](double value) { return value == 0; });
+}
 
 void require_bytes(Value x, std::string_view subject) {
   if (x.dtype() != DType::kI8 && x.dtype() != DType::kU8) {
@@ -57,23 +63,51 @@ Value patch_rows(Value x, const Sizes& kernel, const Window& window, Value fill)
 /// [taps * C, M].
 Value filter_matrix(Value weights) { return swap_axes(flatten_to_matrix(weights, 1), 0, 1); }
 
-Values decompose_integer_conv(const Node& node) {
-  const Attributes& attributes = node.attributes;
-  const Window window{attributes.integers("strides"), attributes.integers("dilations"), attributes.dims("padding"),
-                      attributes.dims("after")};
-  const Value rows = patch_rows(node.inputs[0], attributes.integers("kernel"), window, node.inputs[2]);
-  return {reshape(integer_matmul(rows, filter_matrix(node.inputs[1]), {}, {}), node.types[0].shape)};
+Value filter_sums(Value weights) { return reduce_sum(cast(weights, DType::kI32), {1, 2, 3}, kDropDims); }
+
+Value grouped_in_floats(Value x, Value weights, Value x_zero, Value weights_zero, const Window& window,
+                        int64_t groups) {
+  // Whole numbers are exact in float32 up to 2^24.
+  const int64_t terms = product(std::span(weights.shape()).subspan(1)).value();
+  const DType exact = terms * 255 * 255 <= int64_t{1} << 24 ? DType::kF32 : DType::kF64;
+  if (weights_zero) weights_zero = along_axis(weights_zero, 0, weights.rank());
+  const Value sums = conv(centered(x, x_zero, exact), centered(weights, weights_zero, exact), {}, window, groups);
+  return cast(round(sums), DType::kI32);
 }
 
-/// With no zero points.
-Value integer_conv_2d(Value x, Value weights, Value fill, const ResolvedWindow& window) {
+Window window_of(const Attributes& attributes) {
+  return {attributes.integers("strides"), attributes.integers("dilations"), attributes.dims("padding"),
+          attributes.dims("after")};
+}
+
+Values decompose_integer_conv(const Node& node) {
+  const Value rows =
+      patch_rows(node.inputs[0], node.attributes.integers("kernel"), window_of(node.attributes), node.inputs[2]);
+  return {reshape(integer_matmul(rows, filter_matrix(integer_conv_filters(node)), {}, {}), node.types[0].shape)};
+}
+
+Values decompose_integer_grouped_conv(const Node& node) {
+  const Value weights = node.inputs[1];
+  const Value fill = node.inputs.at(2);
+  const Value sums = grouped_in_floats(node.inputs[0], weights, fill, {}, window_of(node.attributes),
+                                       node.attributes.integer("groups"));
+  return {reshape(sums + cast(fill, DType::kI32) * filter_sums(weights), node.types[0].shape)};
+}
+
+/// The weights have no zero point.
+Value integer_conv_2d(Value x, Value weights, Value x_zero, const Window& given, int64_t groups) {
+  const ResolvedWindow window = resolve_window(x, {weights.dim(1).value(), weights.dim(2).value()}, given);
+  const Value fill = x_zero ? x_zero : scalar_like(x, 0.0);
+  Attributes attributes = {{"kernel", window.kernel},
+                           {"strides", window.strides},
+                           {"dilations", window.dilations},
+                           {"padding", window.before},
+                           {"after", window.after}};
+  if (groups > 1) attributes.set("groups", groups);
   const Type type{DType::kI32, {x.dim(0), window.output[0], window.output[1], weights.dim(0)}};
-  return composite("integer_conv", {x, weights, fill}, {type},
-                   {{"kernel", window.kernel},
-                    {"strides", window.strides},
-                    {"dilations", window.dilations},
-                    {"padding", window.before},
-                    {"after", window.after}})[0];
+  const Value sums = composite(groups > 1 ? "integer_grouped_conv" : "integer_conv", {x, weights, fill}, {type},
+                               std::move(attributes))[0];
+  return is_zero(x_zero) ? sums : sums - cast(fill, DType::kI32) * filter_sums(weights);
 }
 
 Values decompose_block_matmul(const Node& node) {
@@ -95,6 +129,7 @@ const CompositeRegistration kMinifloatBlockMatMul("minifloat_block_matmul", deco
 const CompositeRegistration kFloat8MatMul("float8_matmul", decompose_widening_matmul);
 const CompositeRegistration kIntegerMatMul("integer_matmul", decompose_widening_matmul);
 const CompositeRegistration kIntegerConv("integer_conv", decompose_integer_conv);
+const CompositeRegistration kIntegerGroupedConv("integer_grouped_conv", decompose_integer_grouped_conv);
 const CompositeRegistration kBlockMatMul("block_matmul", decompose_block_matmul);
 
 }  // namespace
@@ -173,23 +208,31 @@ Value integer_conv(Value x, Value weights, Value x_zero, Value weights_zero, con
   if (weights_zero) weights_zero = reshape(weights_zero, {product(weights_zero.shape())});
   const Sizes filter = static_shape(weights, "the shape of its weights");
   if (filter.size() < 3) reject("rank of the weights: expected at least 3, got {}", filter.size());
-  const int64_t terms = element_count(std::span(filter).subspan(1));
-  if (groups == 1) {
-    const Sizes kernel(filter.begin() + 1, filter.end() - 1);
-    const Value fill = x_zero ? x_zero : scalar_like(x, 0.0);
-    x = require_dim(x, -1, filter.back(), "input channels");
-    if (kernel.size() != 2 || !is_zero(weights_zero)) {
-      return integer_matmul(patch_rows(x, kernel, window, fill), filter_matrix(weights), x_zero, weights_zero);
-    }
-    const Value sums = integer_conv_2d(x, weights, fill, resolve_window(x, kernel, window));
-    if (is_zero(x_zero)) return sums;
-    return sums - cast(fill, DType::kI32) * reduce_sum(cast(weights, DType::kI32), {1, 2, 3}, kDropDims);
+  if (groups != 1) return grouped_in_floats(x, weights, x_zero, weights_zero, window, groups);
+  const Sizes kernel(filter.begin() + 1, filter.end() - 1);
+  x = require_dim(x, -1, filter.back(), "input channels");
+  if (kernel.size() != 2) {
+    const Value rows = patch_rows(x, kernel, window, x_zero ? x_zero : scalar_like(x, 0.0));
+    return integer_matmul(rows, filter_matrix(weights), x_zero, weights_zero);
   }
-  // Whole numbers are exact in float32 up to 2^24.
-  const DType exact = terms * 255 * 255 <= int64_t{1} << 24 ? DType::kF32 : DType::kF64;
-  if (weights_zero) weights_zero = along_axis(weights_zero, 0, weights.rank());
-  const Value sums = conv(centered(x, x_zero, exact), centered(weights, weights_zero, exact), {}, window, groups);
-  return cast(round(sums), DType::kI32);
+  const Value sums = integer_conv_2d(x, weights, x_zero, window, 1);
+  if (is_zero(weights_zero)) return sums;
+  const Value ones = full(x.module(), DType::kI8, {1, kernel[0], kernel[1], filter.back()}, 1);
+  return sums - integer_conv_2d(x, ones, x_zero, window, 1) * cast(weights_zero, DType::kI32);
+}
+
+Value integer_conv_filters(const Node& node) {
+  const Value weights = node.inputs.at(1);
+  if (weights.rank() != 2) return weights;
+  const Sizes& kernel = node.attributes.integers("kernel");
+  return reshape(swap_axes(weights, 0, 1), {weights.dim(1), kernel.at(0), kernel.at(1), node.inputs[0].dim(-1)});
+}
+
+Value integer_grouped_conv(Value x, Value weights, Value x_zero, Value weights_zero, const Window& window,
+                           int64_t groups) {
+  if (weights.dtype() != DType::kI8 || !is_zero(weights_zero))
+    weights = centered(weights, weights_zero ? along_axis(weights_zero, 0, 4) : Value(), DType::kI16);
+  return integer_conv_2d(x, weights, x_zero, window, groups);
 }
 
 BlockMatMul BlockMatMul::of(const Node& node) {

@@ -41,6 +41,13 @@ Value integer_matmul(Value a, Value b, Value a_zero, Value b_zero);
 /// Over two axes it uses the composite "integer_conv" of x, the weights and a scalar for the cells outside x. Its
 /// attributes are kWindow's, with the padding `after` each axis in place of `output`.
 Value integer_conv(Value x, Value weights, Value x_zero, Value weights_zero, const Window& window, int64_t groups);
+/// That composite's weights as [M, kernel..., C]. An engine file may hold them as the matrix [taps * C, M].
+Value integer_conv_filters(const Node& node);
+
+/// The same over two axes and with several groups, through the composite "integer_grouped_conv", which is never stored.
+/// Its weights are int8 or, if they had a zero point to take off, int16. `weights_zero` is a vector.
+Value integer_grouped_conv(Value x, Value weights, Value x_zero, Value weights_zero, const Window& window,
+                           int64_t groups);
 
 /// The composite "block_matmul": x times the transpose of a [N, K] matrix that stays packed. Its element (n, k) is
 /// (q - zero_points[n, b]) * scales[n, b], where b = k / block_size and q is the unsigned number that begins at bit

@@ -64,13 +64,20 @@ class Fuser {
 
  private:
   /// A loop that reads a shared value for one reader's sake, as the square in a norm does, joins that reader first. In
-  /// the epilogue of the shared value it would cost a second store.
+  /// the epilogue of the shared value it would cost a second store. So does a loop that widens bytes, which are the
+  /// cheapest to store.
   enum class Round : uint8_t { kSideBranches, kAll };
 
   bool is_side_branch(const Step& step) const {
-    const auto is_shared = [&](BufferId buffer) { return reader_counts_[buffer] > 1 && !writers_[buffer].empty(); };
-    return step.kind == Step::Kind::kLoop && !step.loop.reduces() && std::ranges::any_of(step.reads(), is_shared) &&
-           std::ranges::all_of(step.writes(), [&](BufferId buffer) { return reader_counts_[buffer] == 1; });
+    const auto holds_bytes = [&](BufferId buffer) {
+      return schedule_.buffers[buffer].dtype == DType::kU8 || schedule_.buffers[buffer].dtype == DType::kI8;
+    };
+    const auto is_kept = [&](BufferId buffer) {
+      return (reader_counts_[buffer] > 1 || holds_bytes(buffer)) && !writers_[buffer].empty();
+    };
+    return step.kind == Step::Kind::kLoop && !step.loop.reduces() && std::ranges::any_of(step.reads(), is_kept) &&
+           std::ranges::all_of(step.writes(),
+                               [&](BufferId buffer) { return reader_counts_[buffer] == 1 && !holds_bytes(buffer); });
   }
 
   /// The position of the step that now does the work of step i.

@@ -12,7 +12,7 @@
 namespace camshaft {
 namespace {
 
-constexpr int64_t kLeastChannels = 32;
+constexpr int64_t kLeastDepth = 32;
 // Inputs that were not among the samples reach a little further.
 constexpr double kHeadroom = 1.05;
 constexpr double kLargestWeightCode = 127;
@@ -97,6 +97,15 @@ Value float_vector(Module& module, const std::vector<double>& values) {
   return ops::constant(module, from_doubles(DType::kF32, {std::ssize(values)}, values));
 }
 
+Value plus_unless_zero(Value x, const std::vector<double>& terms) {
+  return std::ranges::count(terms, 0.0) == std::ssize(terms) ? x : x + float_vector(x.module(), terms);
+}
+
+Value centered(Value codes, const InputCoding& coding) {
+  const Value numbers = ops::cast(codes, DType::kF32);
+  return coding.zero == 0 ? numbers : numbers - coding.zero;
+}
+
 }  // namespace
 
 bool can_quantize(const Node& node) {
@@ -105,7 +114,7 @@ bool can_quantize(const Node& node) {
   if (!is_dense || node.types[0].dtype != DType::kF32) return false;
   const std::optional<Tensor> weights =
       is_free_to_recompute(node.inputs[1]) ? ops::known_value(node.inputs[1]) : std::nullopt;
-  return weights && weights->size() > 0 && node.inputs[0].dim(-1).lower() >= kLeastChannels;
+  return weights && weights->size() > 0 && weights->size() / node.types[0].shape.back().value() >= kLeastDepth;
 }
 
 Value ChannelStatistics::measure(Value x) {
@@ -173,22 +182,30 @@ QuantizedWeights quantize_weights(const Node& layer, const ChannelStatistics& in
           from_doubles(DType::kF32, {std::ssize(bias)}, bias)};
 }
 
-Value encode_input(Value x, const InputCoding& coding) {
+Value encode_input(Value x, const InputCoding& coding, bool pools_codes) {
+  if (pools_codes && x.is(Op::kWindow) && x.node().fn == Fn::kMax) {
+    Node pool = x.node();
+    pool.inputs = {encode_input(x.input(0), coding, false)};
+    return ops::emit(x.module(), std::move(pool));
+  }
   std::vector<double> factors;
   std::vector<double> shifts;
   for (size_t channel = 0; channel < coding.step.size(); ++channel) {
     factors.push_back(1 / coding.step[channel]);
     shifts.push_back(coding.zero - coding.origin[channel] / coding.step[channel]);
   }
-  Value scaled = x * float_vector(x.module(), factors);
-  if (std::ranges::count(shifts, 0.0) < std::ssize(shifts)) scaled = scaled + float_vector(x.module(), shifts);
-  const Value codes = ops::cast(ops::cast(ops::clamp(ops::round(scaled), 0, 255), DType::kU8), DType::kF32);
-  // The steps are in the weights. Any factor but 1, which would be dropped, marks the codes as dequantized.
-  return (coding.zero == 0 ? codes : codes - coding.zero) * 0.5;
+  const Value scaled = plus_unless_zero(x * float_vector(x.module(), factors), shifts);
+  return ops::cast(ops::clamp(ops::round(scaled), 0, 255), DType::kU8);
 }
 
-Value quantized_layer(const Node& layer, Value encoded_input, const QuantizedWeights& weights) {
-  Module& module = encoded_input.module();
+Value decode_input(Value codes, const InputCoding& coding) {
+  return plus_unless_zero(centered(codes, coding) * float_vector(codes.module(), coding.step), coding.origin);
+}
+
+Value quantized_layer(const Node& layer, Value codes, const InputCoding& coding, const QuantizedWeights& weights) {
+  Module& module = codes.module();
+  // The steps are in the weights. Any factor but 1, which would be dropped, marks the codes as dequantized.
+  const Value input = centered(codes, coding) * 0.5;
   Shape per_output(weights.codes.rank(), 1);
   per_output[0] = weights.scales.size();
   std::vector<double> scales = to_doubles(weights.scales);
@@ -196,7 +213,7 @@ Value quantized_layer(const Node& layer, Value encoded_input, const QuantizedWei
   const Value filters = ops::cast(ops::constant(module, weights.codes), DType::kF32) *
                         ops::reshape(float_vector(module, scales), per_output);
   Node product = layer;
-  product.inputs = {encoded_input, layer.op == Op::kConv ? filters : ops::swap_axes(filters, 0, 1)};
+  product.inputs = {input, layer.op == Op::kConv ? filters : ops::swap_axes(filters, 0, 1)};
   return ops::emit(module, std::move(product)) + ops::constant(module, weights.bias);
 }
 

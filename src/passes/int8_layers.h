@@ -49,9 +49,10 @@ struct QuantizedWeights {
 
 QuantizedWeights quantize_weights(const Node& layer, const ChannelStatistics& input, const InputCoding& coding);
 
-/// Both add to the current graph. The result is in the quantize-dequantize form that back ends have integer kernels
-/// for.
-Value encode_input(Value x, const InputCoding& coding);
-Value quantized_layer(const Node& layer, Value encoded_input, const QuantizedWeights& weights);
+/// The uint8 codes of x. With `pools_codes`, a max pooling that makes x takes place after the rounding.
+Value encode_input(Value x, const InputCoding& coding, bool pools_codes);
+Value decode_input(Value codes, const InputCoding& coding);
+/// The layer in the quantize-dequantize form that back ends have integer kernels for.
+Value quantized_layer(const Node& layer, Value codes, const InputCoding& coding, const QuantizedWeights& weights);
 
 }  // namespace camshaft

@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
+#include <ranges>
+#include <utility>
 
 #include "base/convert.h"
 #include "ops/emit.h"
 #include "ops/math.h"
 #include "ops/movement.h"
 #include "ops/quantization.h"
+#include "passes/integer_operands.h"
 #include "passes/rewrite.h"
 
 namespace camshaft {
@@ -17,6 +21,7 @@ namespace {
 using namespace ops;
 
 constexpr int kMaxViews = 16;
+constexpr int64_t kMaxReadValues = 4096;
 /// So many products of bytes add up within int32.
 constexpr int64_t kMaxIntegerDepth = INT32_MAX / (255 * 255);
 constexpr int64_t kMinBlockSize = 16;
@@ -86,12 +91,26 @@ int64_t run_length_of_reshape(Value x, int axis, int views_left) {
   return to[axis];
 }
 
+/// The views of a small constant have been folded, so only its values tell.
+bool repeats_along(Value x, int axis) {
+  const std::optional<Tensor> tensor =
+      x.is(Op::kConstant) && product(x.shape()).value() <= kMaxReadValues ? known_value(x) : std::nullopt;
+  if (!tensor) return false;
+  const std::vector<double> values = to_doubles(*tensor);
+  const int64_t stride = dense_strides(tensor->shape())[axis];
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    if (i / stride % tensor->shape()[axis] != 0 && values[i] != values[i - stride]) return false;
+  }
+  return true;
+}
+
 /// Along `axis`, x is provably constant within each aligned run of so many elements. An absent x is so throughout.
 int64_t run_length(Value x, int axis, int views_left = kMaxViews) {
   if (!x) return Dim::kHighest;
   const Node& node = x.node();
   const int64_t size = x.dim(axis).value();
   if (x.is(Op::kCast) && views_left > 0) return run_length(x.input(0), axis, views_left - 1);
+  if (repeats_along(x, axis)) return size;
   if (!is_view(node.op) || views_left == 0 || !constant_sizes(x.input(0).shape())) return 1;
   const Value source = x.input(0);
   switch (node.op) {
@@ -109,6 +128,7 @@ int64_t run_length(Value x, int axis, int views_left = kMaxViews) {
 
 /// The one element that x repeats, as a scalar. Absent if there is none.
 Value uniform_value(Value x) {
+  if (const std::optional<double> known = known_scalar(x)) return scalar_like(x, *known);
   const Value source = behind_views(x);
   return product(source.shape()) == 1 ? reshape(source, {}) : Value();
 }
@@ -168,8 +188,10 @@ Value with_quantized_input(const Node& node, const Dequantized& dequantized_weig
   const std::optional<Dequantized> weights = x ? as_per_channel(dequantized_weights, is_conv ? 0 : 1) : std::nullopt;
   const bool is_float8 = x && is_float(x->codes.dtype());
   if (!weights || is_float8 != is_float(weights->codes.dtype()) || (is_float8 && is_conv)) return {};
+  const int64_t groups = is_conv ? node.attributes.integer("groups") : 1;
+  const auto convolve = groups == 1 ? integer_conv : integer_grouped_conv;
   const Value sums = is_float8 ? float8_matmul(x->codes, weights->codes)
-                     : is_conv ? integer_conv(x->codes, weights->codes, x->zero, weights->zero, window_of(node), 1)
+                     : is_conv ? convolve(x->codes, weights->codes, x->zero, weights->zero, window_of(node), groups)
                                : integer_matmul(x->codes, weights->codes, x->zero, weights->zero);
   const Value real = cast(sums, DType::kF32) * (x->scale * weights->scale);
   return reshape(cast(real, node.types[0].dtype), node.types[0].shape);
@@ -210,23 +232,89 @@ Value with_packed_weights(const Node& node, const Dequantized& weights) {
 
 std::optional<Dequantized> quantized_weights(const Node& node) {
   const bool is_matmul = node.op == Op::kMatMul && node.inputs[1].rank() == 2;
-  if (!is_matmul && (node.op != Op::kConv || node.attributes.integer("groups") != 1)) return {};
+  if (!is_matmul && node.op != Op::kConv) return {};
   const std::optional<Sizes> shape = constant_sizes(node.inputs[1].shape());
   return shape && element_count(*shape) > 0 ? as_dequantized(node.inputs[1]) : std::nullopt;
+}
+
+/// Integer products are fastest on unsigned inputs. If all readers take those, the signed codes are never stored.
+Value from_unsigned_codes(Value x) {
+  const std::optional<Dequantized> parts = x.is(Fn::kMul) ? as_per_tensor(x) : std::nullopt;
+  if (!parts || parts->codes.dtype() != DType::kI8 || !parts->codes.is(Op::kCast)) return {};
+  const Value zero = flip_signedness(parts->zero ? parts->zero : scalar_like(parts->codes, 0.0));
+  return (cast(flip_signedness(parts->codes), DType::kF32) - cast(zero, DType::kF32)) * parts->scale;
+}
+
+/// Quantizing keeps the order of numbers, so the maximum of a window can be taken of their codes.
+Value pooled_as_codes(Value codes, const SupportQuery& support) {
+  if (!codes.is(Op::kCast) || bit_width(codes.dtype()) != 8 || !is_integer(codes.dtype())) return {};
+  std::vector<Value> steps;
+  Value x = codes.input(0);
+  const auto take = [&](Fn fn, double least, double most) {
+    const std::optional<double> number = x.is(fn) ? known_scalar(x.input(1)) : std::nullopt;
+    if (!number || !(*number >= least && *number <= most)) return false;
+    steps.push_back(std::exchange(x, x.input(0)));
+    return true;
+  };
+  const double low = lowest_finite(codes.dtype());
+  const double high = highest_finite(codes.dtype());
+  if (!take(Fn::kMin, high, high) || !take(Fn::kMax, low, low)) return {};
+  take(Fn::kAdd, low, high);
+  if (!x.is(Fn::kRound)) return {};
+  steps.push_back(std::exchange(x, x.input(0)));
+  take(Fn::kDiv, std::numeric_limits<float>::min(), std::numeric_limits<float>::max());
+  const Value pooled = x.is(Op::kTranspose) ? x.input(0) : x;
+  if (!pooled.is(Op::kWindow) || pooled.node().fn != Fn::kMax) return {};
+  // A NaN would win its window, but has no code that does.
+  const std::optional<Dequantized> source = as_per_tensor(pooled.input(0));
+  if (!source || !std::isnormal(known_scalar(source->scale).value_or(0))) return {};
+
+  Value cells = pooled.input(0);
+  for (const Value step : std::views::reverse(steps)) {
+    cells = step.is(Fn::kRound)
+                ? round(cells)
+                : elementwise(step.node().fn, {cells, scalar_like(cells, *known_scalar(step.input(1)))});
+  }
+  cells = cast(cells, codes.dtype());
+  Node window = pooled.node();
+  window.inputs = {low < 0 ? flip_signedness(cells) : cells};
+  Value result = emit(codes.module(), std::move(window));
+  if (!support(result.node()).has_kernel) return {};
+  if (x != pooled) result = transpose(result, x.node().attributes.integers("order"));
+  return low < 0 ? flip_signedness(result) : result;
+}
+
+template <class Replace>
+void replace_values(Module& module, const Replace& replace) {
+  rewrite(module, [&](const Node& node) -> std::optional<Values> {
+    const Value result = node.types.size() == 1 && node.op <= Op::kSort ? replace(node.result()) : Value();
+    return result ? std::optional(Values{result}) : std::nullopt;
+  });
 }
 
 }  // namespace
 
 void use_quantized_products(Module& module, const SupportQuery& support) {
+  bool has_codes = false;
+  for_each_node(module.main, [&](const Node& node) {
+    has_codes = has_codes || (node.op == Op::kCast && is_code(node.inputs[0].dtype()));
+  });
+  if (!has_codes) return;
+  replace_values(module,
+                 [&](Value x) { return x.is(Op::kCast) ? pooled_as_codes(x, support) : from_unsigned_codes(x); });
   rewrite(module, [&](const Node& node) -> std::optional<Values> {
     const std::vector<Node*>& nodes = module.current_graph().nodes;
     const std::optional<Dequantized> weights = quantized_weights(node);
     if (!weights) return std::nullopt;
-    const auto can_run = [&](const Node* added) { return added->op != Op::kComposite || support(*added).has_kernel; };
+    const auto can_run = [&](const Node* added) {
+      return added->op != Op::kComposite || support(*added).has_kernel || with_supported_operands(*added, support);
+    };
     for (const auto form : {with_quantized_input, with_packed_weights}) {
       const auto first_new = std::ssize(nodes);
       const Value result = form(node, *weights);
-      if (result && std::all_of(nodes.begin() + first_new, nodes.end(), can_run)) return Values{result};
+      // A copy, since asking may add nodes.
+      if (result && std::ranges::all_of(std::vector(nodes.begin() + first_new, nodes.end()), can_run))
+        return Values{result};
     }
     return std::nullopt;
   });

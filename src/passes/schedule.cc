@@ -101,7 +101,8 @@ Dim operation_count(const Step& step) {
   if (step.kind != Step::Kind::kComposite) return in_loop;
   const std::string& name = step.node->name;
   if (name.ends_with("_matmul")) return in_loop + 2 * results * step.inputs[0].shape.back();
-  if (name == "integer_conv") return in_loop + 2 * results * product(std::span(step.inputs[1].shape).subspan(1));
+  if (name == "integer_conv" || name == "integer_grouped_conv")
+    return in_loop + 2 * results * product(std::span(step.inputs[1].shape).subspan(1));
   if (name == "recurrence") return 2 * product(step.inputs[0].shape) * step.inputs[1].shape.back();
   if (name != "attention") return in_loop;
   const Shape& query = step.inputs[0].shape;

@@ -14,7 +14,7 @@ from camshaft import _core
 FOLDER = Path(__file__).parents[1] / "data" / "engines"
 ARCHIVES = sorted(FOLDER.glob("*.zip"))
 # Composites that a pass makes for one target, after the portable program is put aside.
-NEVER_STORED = {"float8_matmul", "minifloat_block_matmul"}
+NEVER_STORED = {"float8_matmul", "integer_grouped_conv", "minifloat_block_matmul"}
 CASES = {f"{path.stem}/{case.name}": case for path in ARCHIVES for case in zipfile.Path(path).iterdir()}
 
 

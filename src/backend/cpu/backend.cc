@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/block_matmul.h"
 #include "backend/cpu/conv.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/matmul.h"
@@ -34,6 +35,7 @@ constexpr CompositeKernel kComposites[] = {
     {"block_matmul", block_matmul_support, add_block_matmul},
     {"integer_matmul", integer_product_support, add_integer_matmul},
     {"integer_conv", integer_product_support, add_integer_conv},
+    {"integer_grouped_conv", integer_product_support, add_integer_conv},
 };
 
 const CompositeKernel* find_composite(const Node& node) {
@@ -69,6 +71,7 @@ size_t add_first_steps(std::span<const Step> steps, Compilation& compilation) {
     compilation.add(make_double_matmul_kernel(steps[0], compilation.context()), steps[0]);
     return 1;
   }
+  if (const size_t count = add_block_matmuls(steps, compilation)) return count;
   if (const size_t count = add_depthwise_block(steps, compilation)) return count;
   if (steps.size() > 1 && try_add_matmul_with_prologue(steps[0], steps[1], compilation)) return 2;
   add_step(steps[0], compilation);

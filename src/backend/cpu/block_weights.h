@@ -1,4 +1,5 @@
-// Products with weights of 2, 4 or 8 bits that have a scale for each block along the depth. Inputs stay float32.
+// Products with weights of 2, 4 or 8 bits that have a scale for each block along the depth. Inputs keep the precision
+// of float32.
 #pragma once
 
 #include <cstdint>
@@ -18,13 +19,19 @@ struct BlockPanel {
 
 /// The routines for one number of bits.
 struct BlockRoutines {
+  /// So many floats describe each block of a prepared row.
+  static constexpr int64_t kSummary = 4;
+
   int64_t width;
-  /// Readies a row of whole blocks, in place, for `multiply_row`, and sums each block.
-  void (*prepare_row)(float* x, int64_t blocks, int64_t block_size, float* block_sums);
-  /// Gives `width` results, decoding each weight in a register.
-  void (*multiply_row)(const float* x, const float* block_sums, const BlockPanel& panel, float* result);
-  /// Gives the panel as a dense [depth, width].
-  void (*decode)(const BlockPanel& panel, float* weights);
+  /// With more rows than this, decoding the weights to memory pays.
+  int64_t most_direct_rows;
+  /// Readies a row of whole blocks, in place, for `multiply_row`.
+  void (*prepare_row)(float* x, int64_t blocks, int64_t block_size, float* summaries);
+  /// Gives `width` results, decoding each weight in a register. Meanwhile it fetches as much from `upcoming` on.
+  void (*multiply_row)(const float* x, const float* summaries, const BlockPanel& panel, const void* upcoming,
+                       float* result);
+  /// Gives the panel as [depth, width], with rows `stride` apart.
+  void (*decode)(const BlockPanel& panel, float* weights, int64_t stride);
 };
 
 BlockRoutines find_block_routines(int64_t bits);

@@ -24,6 +24,7 @@ Compilation::Compilation(const CompileContext& context, WeightStore& store, int 
 Gemm Compilation::gemm_for(const Step& step, const Dim& depth) const {
   const Buffer& right = context_.schedule.buffers[step.inputs[1].buffer];
   const DType dtype = step.node->inputs[0].dtype();
+  if (dtype == DType::kU8) return choose_gemm(GemmFormat::kBytes);
   // Rounding a shorter run would cost more than it saves.
   constexpr int64_t kLeastBf16Depth = 16;
   const bool fits = depth.is_constant() && depth.value() % 2 == 0 && depth.value() >= kLeastBf16Depth;
@@ -53,11 +54,18 @@ DepthwiseFilters Compilation::pack_depthwise(const Filters& filters) {
 
 View Compilation::left_operand(const Step& step, const View& view, const Gemm& gemm) {
   if (gemm.depth_per_float() == 1) return dtype_of(view) == DType::kF32 ? view : copy(step, view, DType::kF32);
-  View pairs = copy(step, view, DType::kBF16);
-  pairs.shape.back() = floor_div(pairs.shape.back(), 2);
-  for (size_t axis = 0; axis + 1 < pairs.strides.size(); ++axis)
-    pairs.strides[axis] = floor_div(pairs.strides[axis], 2);
-  return pairs;
+  const int64_t group = gemm.depth_per_float();
+  const auto is_whole = [&](const Dim& elements) { return floor_div(elements, group) * group == elements; };
+  const bool is_readable = gemm.format == GemmFormat::kBytes &&
+                           context_.schedule.buffers[view.buffer].kind == Buffer::Kind::kTemporary &&
+                           is_whole(view.offset) && std::all_of(view.strides.begin(), view.strides.end() - 1, is_whole);
+  const DType dtype = !is_integer(gemm.format) ? DType::kBF16 : group == 2 ? DType::kI16 : DType::kU8;
+  View groups = is_readable ? view : copy(step, view, dtype);
+  groups.offset = floor_div(groups.offset, group);
+  groups.shape.back() = floor_div(groups.shape.back(), group);
+  for (size_t axis = 0; axis + 1 < groups.strides.size(); ++axis)
+    groups.strides[axis] = floor_div(groups.strides[axis], group);
+  return groups;
 }
 
 View Compilation::copy(const Step& step, const View& view, DType dtype) {

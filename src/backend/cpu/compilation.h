@@ -45,6 +45,15 @@ class Compilation {
   /// Appends a kernel that has said what it touches.
   void add(std::unique_ptr<Kernel> kernel) { kernels_.push_back(std::move(kernel)); }
 
+  /// The latest kernel of that type, or null.
+  template <class T>
+  T* last_kernel() const {
+    for (auto kernel = kernels_.rbegin(); kernel != kernels_.rend(); ++kernel) {
+      if (auto* found = dynamic_cast<T*>(kernel->get())) return found;
+    }
+    return nullptr;
+  }
+
   Kernels take_kernels() { return std::move(kernels_); }
 
  private:

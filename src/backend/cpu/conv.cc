@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <utility>
 
 #include "backend/cpu/conv_geometry.h"
@@ -24,7 +25,9 @@ class ConvKernel final : public ProductKernel {
         geometry_(step, input, compilation.context().sizes),
         channels_(input.shape[3].value()),
         runs_(extent.runs.value()),
-        taps_per_run_(extent.depth.value() * extent.groups / channels_) {}
+        taps_per_run_(extent.depth.value() * extent.groups / channels_),
+        fill_(is_integer(gemm.format) ? ViewRef(step.inputs[2], compilation.context()) : ViewRef()),
+        fill_repeater_(gemm.depth_per_float() == 4 ? 0x01010101 : 0x00010001) {}
 
   static Extent extent_of(const Step& step, const View& input, int64_t groups) {
     const Shape& filters = step.inputs[1].shape;
@@ -42,6 +45,11 @@ class ConvKernel final : public ProductKernel {
  private:
   int64_t run_floats() const { return taps_per_run_ * channels_; }
 
+  /// What lies outside the image. For integers that is the code of zero.
+  float zero(const Frame& frame) const {
+    return fill_ ? std::bit_cast<float>(*fill_.at<uint8_t>(frame) * fill_repeater_) : 0.0F;
+  }
+
   /// The table, a run of zeros, and room to pad each run that lies partly outside the image.
   size_t left_bytes(const Frame&, int64_t rows) const override {
     const int64_t spare_runs = 1 + (taps_per_run_ > 1 ? rows * runs_ : 0);
@@ -52,7 +60,7 @@ class ConvKernel final : public ProductKernel {
     const Images images = geometry_.images(frame);
     const auto table = reinterpret_cast<const float**>(scratch);
     const auto zeros = reinterpret_cast<float*>(table + rows * runs_);
-    float* spare = std::fill_n(zeros, run_floats(), 0.0F);
+    float* spare = std::fill_n(zeros, run_floats(), zero(frame));
     for (int64_t done = 0; done < rows;) {
       const int64_t line = (first_row + done) / images.x.output;
       const int64_t first = (first_row + done) % images.x.output;
@@ -84,7 +92,7 @@ class ConvKernel final : public ProductKernel {
         entry = pixels + x * images.pixels.stride;
       } else if (const int64_t begin = std::max<int64_t>(x, 0), end = std::min(x + taps_per_run_, images.x.input);
                  begin < end) {
-        std::fill_n(spare, run_floats(), 0.0F);
+        std::copy_n(zeros, run_floats(), spare);
         std::copy(pixels + begin * channels_, pixels + end * channels_, spare + (begin - x) * channels_);
         entry = std::exchange(spare, spare + run_floats());
       } else {
@@ -98,6 +106,8 @@ class ConvKernel final : public ProductKernel {
   int64_t channels_;
   int64_t runs_;
   int64_t taps_per_run_;
+  ViewRef fill_;
+  uint32_t fill_repeater_;
 };
 
 /// Merged groups multiply each other's channels by zero. Images in which that may give NaN go to another kernel.
@@ -170,12 +180,22 @@ void add_with_constant_filters(const Step& step, const Filters& filters, Compila
   compilation.add(make_product_kernel(step, input, filters, gemm, compilation), {{&step}}, {{input}});
 }
 
+void add_with_integer_filters(const Step& step, const Filters& filters, Compilation& compilation) {
+  const Gemm gemm = compilation.gemm_for(step, filters.depth());
+  Filters merged = filters;
+  merged.merged_groups = groups_to_merge(filters, gemm.lanes);
+  const View input = compilation.left_operand(step, step.inputs[0], gemm);
+  compilation.add(make_product_kernel(step, input, merged, gemm, compilation), {{&step}}, {{input, step.inputs[2]}});
+}
+
 }  // namespace
 
 void add_conv(const Step& step, Compilation& compilation) {
   const int64_t groups = step.node->attributes.integer("groups");
-  if (const std::optional<Filters> filters = compilation.constant_filters(step.inputs[1], groups))
-    return add_with_constant_filters(step, *filters, compilation);
+  if (const std::optional<Filters> filters = compilation.constant_filters(step.inputs[1], groups)) {
+    const bool is_real = is_float(step.node->inputs[0].dtype());
+    return (is_real ? add_with_constant_filters : add_with_integer_filters)(step, *filters, compilation);
+  }
   const Gemm gemm = compilation.gemm_for(step, step.inputs[0].shape[3].value() / groups);
   const View input = compilation.left_operand(step, step.inputs[0], gemm);
   View filters = step.inputs[1];
@@ -185,7 +205,7 @@ void add_conv(const Step& step, Compilation& compilation) {
   const View right = {{filters.buffer, {1, depth}, filters.offset}, {depth, filters.shape[0]}};
   compilation.add(std::make_unique<ConvKernel>(step, compilation, gemm, input,
                                                ConvKernel::extent_of(step, input, groups), nullptr, right),
-                  {{&step}}, {{input, filters}});
+                  {{&step}}, {{input, filters, step.inputs.size() > 2 ? step.inputs[2] : input}});
 }
 
 }  // namespace camshaft::cpu

@@ -22,6 +22,7 @@ std::unique_ptr<Kernel> make_winograd_kernel(const Step& step, const View& input
 size_t add_depthwise_block(std::span<const Step> steps, Compilation& compilation);
 
 /// Takes the best of the ways above or else a matrix product whose rows are read where they lie in the image.
+/// It also serves integer convolutions, whose third input is the code that pads.
 void add_conv(const Step& step, Compilation& compilation);
 
 }  // namespace camshaft::cpu

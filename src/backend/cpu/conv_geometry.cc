@@ -22,7 +22,7 @@ ConvGeometry::ConvGeometry(const Step& step, const View& input, SizeTable& sizes
                              .dilation = attributes.integers("dilations")[axis]},
                    .padding = sizes.add(attributes.dims("padding")[axis]),
                    .input = sizes.add(input.shape[axis + 1]),
-                   .output = sizes.add(attributes.dims("output")[axis])};
+                   .output = sizes.add(step.node->types[0].shape[axis + 1])};
   }
 }
 

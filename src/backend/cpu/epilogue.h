@@ -9,6 +9,7 @@
 namespace camshaft::cpu {
 
 class TileProgram;
+struct Requantization;
 
 /// vector_math-inl.h applies these.
 struct Activation {
@@ -73,6 +74,7 @@ class Epilogue {
 
  private:
   std::shared_ptr<const TileProgram> program_;
+  std::shared_ptr<const Requantization> requantization_;
   std::optional<SimpleEpilogue> simple_;
   int64_t result_bytes_;
 };

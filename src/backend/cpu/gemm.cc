@@ -14,6 +14,7 @@
 #include <hwy/highway.h>
 
 #include "backend/cpu/finish-inl.h"
+#include "backend/cpu/integer_dot-inl.h"
 #include "backend/cpu/packing-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -46,11 +47,16 @@ HWY_INLINE F load_right(const float* row, int vector) {
   if constexpr (kFormat == kHalfWeights) {
     return hn::PromoteTo(kF, hn::LoadU(kHalves, reinterpret_cast<const hwy::float16_t*>(row) + vector * kLanes));
   }
+  if constexpr (kFormat == kWidenedBytes) {
+    const auto* pairs = reinterpret_cast<const int8_t*>(row) + 2 * vector * kLanes;
+    return hn::BitCast(kF, hn::PromoteTo(kI16, hn::LoadU(hn::Rebind<int8_t, decltype(kI16)>(), pairs)));
+  }
   return hn::LoadU(kF, row + vector * kLanes);
 }
 
 template <GemmFormat kFormat>
 HWY_INLINE F multiply_add(F a, F b, F sum) {
+  if constexpr (is_integer(kFormat)) return add_dot_products<depth_per_float(kFormat)>(a, b, sum);
 #if HWY_TARGET == HWY_AVX3
   if constexpr (kFormat == kBf16) {
     // The intrinsic would need a target of its own for all the code around it.
@@ -103,9 +109,13 @@ void multiply_tiles(Pass& pass, int64_t first_row, int64_t end_row) {
   const int64_t tail = pass.product.columns - (kVectors - 1) * kLanes;
   for (int64_t row = first_row; row < end_row; row += kRows) {
     RegisterTile<kRows, kVectors> tile;
-    if (residual) tile.prefetch(residual.at(row, 0));
+    if (!is_integer(kFormat) && residual) tile.prefetch(residual.at(row, 0));
     tile.start(pass.start.at(row, 0), tail);
     accumulate<kFormat>(pass, row, tile.sums);
+    if constexpr (is_integer(kFormat)) {
+      tile.write(output.at(row, 0), tail);
+      continue;
+    }
     if (residual) tile.template read<true>(residual.at(row, 0), tail);
     if (finishing.clamps) tile.clamp(finishing.rest.activation);
     tile.write(output.at(row, 0), tail);
@@ -167,7 +177,11 @@ Gemm make_gemm([[maybe_unused]] GemmFormat format) {
 #if HWY_TARGET == HWY_AVX3
   if (format == kBf16 && has_bf16_dot_product())
     return {format, kLanes, kWidth, &multiply<kBf16>, &pack_narrow_panel<kBf16>, &prepare_rows<kBf16>};
+  if (format == kBytes && has_byte_dot_product())
+    return {format, kLanes, kWidth, &multiply<kBytes>, &pack_narrow_panel<kBytes>};
 #endif
+  if (is_integer(format))
+    return {kWidenedBytes, kLanes, kWidth, &multiply<kWidenedBytes>, &pack_narrow_panel<kWidenedBytes>};
 #if HWY_TARGET != HWY_SSE4
   if (format == kHalfWeights)
     return {format, kLanes, kWidth, &multiply<kHalfWeights>, &pack_narrow_panel<kHalfWeights>, &prepare_rows<kFloat>};

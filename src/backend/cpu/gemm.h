@@ -50,7 +50,16 @@ enum class GemmFormat : uint8_t {
   kHalfWeights,
   /// Both operands are bfloat16, two neighbours along the depth to a "float". Packing rounds, and needs an even depth.
   kBf16,
+  /// uint8 times int8, four neighbours along the depth to a "float". Each sum is an int32, and goes to a bare output.
+  kBytes,
+  /// The same for a CPU with no exact product of bytes. Neighbours come in pairs, and the left ones as int16.
+  kWidenedBytes,
 };
+
+constexpr bool is_integer(GemmFormat format) { return format >= GemmFormat::kBytes; }
+constexpr int64_t depth_per_float(GemmFormat format) {
+  return format == GemmFormat::kBytes ? 4 : format == GemmFormat::kBf16 || format == GemmFormat::kWidenedBytes ? 2 : 1;
+}
 
 /// The routines for one instruction set and format.
 struct Gemm {
@@ -64,14 +73,16 @@ struct Gemm {
   /// whole vectors.
   void (*prepare)(Rows<const float> source, int64_t rows, int64_t depth, const Destination& destination) = nullptr;
 
-  int64_t depth_per_float() const { return format == GemmFormat::kBf16 ? 2 : 1; }
-  int64_t floats_per_vector() const { return format == GemmFormat::kHalfWeights ? lanes / 2 : lanes; }
+  int64_t depth_per_float() const { return cpu::depth_per_float(format); }
+  int64_t floats_per_vector() const {
+    return format == GemmFormat::kHalfWeights || format == GemmFormat::kWidenedBytes ? lanes / 2 : lanes;
+  }
 };
 
 /// Rows that one pass over a panel serves.
 inline constexpr int64_t kTileRows = 6;
 
-/// Those for kFloat if the CPU has no instructions for `format`.
+/// Those for kFloat or kWidenedBytes if the CPU has no instructions for `format`.
 Gemm choose_gemm(GemmFormat format = GemmFormat::kFloat);
 
 }  // namespace camshaft::cpu

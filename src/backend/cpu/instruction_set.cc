@@ -36,6 +36,22 @@ InstructionSet best_allowed() {
 
 InstructionSet instruction_set() { return std::min(best_available(), best_allowed()); }
 
+bool has_byte_dot_product() {
+#if defined(__x86_64__)
+  return instruction_set() == InstructionSet::kAvx512 && __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
+bool has_byte_tables() {
+#if defined(__x86_64__)
+  return instruction_set() == InstructionSet::kAvx512 && __builtin_cpu_supports("avx512vbmi");
+#else
+  return false;
+#endif
+}
+
 bool has_bf16_dot_product() {
 #if defined(__x86_64__)
   return instruction_set() == InstructionSet::kAvx512 && __builtin_cpu_supports("avx512bf16");

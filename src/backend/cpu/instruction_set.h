@@ -13,6 +13,9 @@ InstructionSet instruction_set();
 
 /// Whether `instruction_set()` comes with the bfloat16 dot product.
 bool has_bf16_dot_product();
+bool has_byte_dot_product();
+/// Whether one instruction looks bytes up in a table of two vectors.
+bool has_byte_tables();
 
 /// Whether vectors can be added at full rate while others are multiplied at full rate.
 bool has_separate_adders();

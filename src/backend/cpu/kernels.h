@@ -17,6 +17,7 @@ std::unique_ptr<Kernel> make_scatter_kernel(const Step& step, const CompileConte
 
 Support window_support(const Node& node);
 std::unique_ptr<Kernel> make_window_kernel(const Step& step, const CompileContext& context);
+std::unique_ptr<Kernel> make_byte_pool_kernel(const Step& step, const CompileContext& context);
 
 Support attention_support(const Node& node);
 void add_attention(const Step& step, Compilation& compilation);
@@ -26,9 +27,6 @@ void add_recurrence(const Step& step, Compilation& compilation);
 
 Support expert_matmul_support(const Node& node);
 void add_expert_matmul(const Step& step, Compilation& compilation);
-
-Support block_matmul_support(const Node& node);
-void add_block_matmul(const Step& step, Compilation& compilation);
 
 Support integer_product_support(const Node& node);
 void add_integer_matmul(const Step& step, Compilation& compilation);

@@ -31,6 +31,8 @@ class PackedOperands {
     return reinterpret_cast<const T*>(static_cast<const std::byte*>(data) + index * piece_bytes_);
   }
 
+  bool is_constant() const { return temporary_ < 0; }
+
   /// All that a kernel reads, given its `other` inputs.
   std::vector<View> reads_beside(std::vector<View> other) const;
 

@@ -93,6 +93,24 @@ HWY_INLINE void store_left(F values, float* row, int64_t index) {
   hn::StoreU(values, kF, row + index);
 }
 
+/// Narrows whole numbers, and puts each `kGroup` rows' side by side.
+template <int kGroup>
+HWY_INLINE void pack_bytes(const float* rows, int64_t count, int64_t width, std::byte* target) {
+  const hn::RebindToUnsigned<Integers> words;
+  const hn::Rebind<uint16_t, Integers> pairs;
+  for (int64_t k = 0; k < count; k += kGroup) {
+    for (int64_t n = 0; n < width; n += kLanes, target += kGroup * kLanes) {
+      auto group = hn::Zero(words);
+      for (int i = kGroup; i-- > 0;) {
+        const auto code = hn::BitCast(words, hn::ConvertTo(kI, hn::Load(kF, rows + (k + i) * width + n)));
+        group = hn::Or(hn::ShiftLeft<8>(group), hn::And(code, hn::Set(words, 0xff)));
+      }
+      if constexpr (kGroup == 4) hn::StoreU(group, words, reinterpret_cast<uint32_t*>(target));
+      else hn::StoreU(hn::TruncateTo(pairs, group), pairs, reinterpret_cast<uint16_t*>(target));
+    }
+  }
+}
+
 /// Packs a few rows at a time as float32, and narrows those.
 template <GemmFormat kFormat>
 void pack_narrow_panel(const RightMatrix& source, int64_t depth, int64_t columns, float* panel) {
@@ -102,6 +120,8 @@ void pack_narrow_panel(const RightMatrix& source, int64_t depth, int64_t columns
     const int64_t count = std::min(depth - first, kLanes);
     pack_panel({source.data + first * source.depth_stride, source.depth_stride, source.column_stride}, count, columns,
                rows);
+    if constexpr (is_integer(kFormat))
+      pack_bytes<depth_per_float(kFormat)>(rows, count, width, reinterpret_cast<std::byte*>(panel) + first * width);
     float* target = panel + first * width / 2;
     if constexpr (kFormat == GemmFormat::kHalfWeights) {
       for (int64_t i = 0; i < count * width; i += kLanes) {

@@ -1,4 +1,4 @@
-// Copies of four-byte elements between layouts.
+// Copies between layouts.
 #include <algorithm>
 
 #include "backend/cpu/dispatch.h"
@@ -132,6 +132,24 @@ void copy_words(const Block& source, const Block& target, int64_t rows, int64_t 
   find_scalar_copy(4)(source, target, rows, columns);
 }
 
+/// Quick for the four planes of a quantized picture that become its pixels.
+void copy_bytes(const Block& source, const Block& target, int64_t rows, int64_t columns) {
+  if (rows == 4 && columns > 4) return copy_bytes(source.transposed(), target.transposed(), columns, rows);
+  if (rows == 1 && source.column_stride == 0 && target.column_stride == 1) {
+    std::memset(target.data, source.at<uint8_t>(0, 0), columns);
+    return;
+  }
+  const hn::ScalableTag<uint8_t> bytes;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(bytes));
+  if (columns != 4 || rows < lanes || source.row_stride != 1 || target.row_stride != 4 || target.column_stride != 1)
+    return find_scalar_copy(1)(source, target, rows, columns);
+  for (int64_t i = 0; i < rows; i += lanes) {
+    const int64_t row = std::min(i, rows - lanes);
+    const auto plane = [&](int column) HWY_ATTR { return hn::LoadU(bytes, &source.at<uint8_t>(row, column)); };
+    hn::StoreInterleaved4(plane(0), plane(1), plane(2), plane(3), bytes, target.row<uint8_t>(row));
+  }
+}
+
 }  // namespace camshaft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -139,6 +157,7 @@ HWY_AFTER_NAMESPACE();
 namespace camshaft::cpu {
 
 CopyFunction find_copy(size_t element_bytes) {
+  if (element_bytes == 1) return CAMSHAFT_DISPATCH(copy_bytes);
   return element_bytes == 4 ? CAMSHAFT_DISPATCH(copy_words) : find_scalar_copy(element_bytes);
 }
 

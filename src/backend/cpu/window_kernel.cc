@@ -153,9 +153,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace camshaft::cpu {
 
-Support window_support(const Node& node) { return {.has_kernel = node.inputs[0].dtype() == DType::kF32}; }
+Support window_support(const Node& node) {
+  const DType dtype = node.inputs[0].dtype();
+  return {.has_kernel = dtype == DType::kF32 || (dtype == DType::kU8 && node.fn == Fn::kMax)};
+}
 
 std::unique_ptr<Kernel> make_window_kernel(const Step& step, const CompileContext& context) {
+  if (step.node->inputs[0].dtype() == DType::kU8) return make_byte_pool_kernel(step, context);
   return CAMSHAFT_DISPATCH(window_kernel)(step, context);
 }
 

@@ -9,6 +9,8 @@
 #include "base/progress.h"
 #include "compiler/compiler.h"
 #include "ops/composite.h"
+#include "ops/math.h"
+#include "ops/movement.h"
 #include "passes/int8_layers.h"
 #include "passes/precision.h"
 #include "passes/rewrite.h"
@@ -23,7 +25,12 @@ constexpr size_t kRankingSamples = 2;
 
 /// Each takes about half the time of the one before.
 enum class Format : uint8_t { kFull, kHalf, kInt8 };
-using Choices = std::vector<Format>;
+
+struct Choices {
+  std::vector<Format> layers;
+  /// A skip connection carries the codes of a feature map that has some, so that its floats are never stored.
+  bool has_coded_skips = false;
+};
 
 bool is_layer(const Node& node) {
   return (node.op == Op::kMatMul || node.op == Op::kConv || ops::is_composite(node, "attention")) &&
@@ -44,6 +51,28 @@ double work_of(const Node& layer) {
   return static_cast<double>(product(layer.types[0].shape).hint()) * static_cast<double>(depth.hint());
 }
 
+/// By the id of a value, what its codes stand for.
+using DecodedValues = std::unordered_map<int, Value>;
+
+/// A transformer's residual stream is small and has outliers, so only images count.
+void note_feature_map(Value x, Value decoded, DecodedValues& values) {
+  if (x.rank() != 4) return;
+  values[x.id()] = decoded;
+  if (!x.is(Op::kTranspose)) return;
+  Sizes inverse(4);
+  for (int axis = 0; axis < 4; ++axis) inverse[x.node().attributes.integers("order")[axis]] = axis;
+  values[x.input(0).id()] = ops::transpose(decoded, inverse);
+}
+
+std::optional<Values> with_decoded_operands(const Node& node, const DecodedValues& values) {
+  if (node.op != Op::kElementwise || node.fn != Fn::kAdd) return std::nullopt;
+  Values operands = node.inputs;
+  for (Value& operand : operands) {
+    if (const auto found = values.find(operand.id()); found != values.end()) operand = found->second;
+  }
+  return operands == node.inputs ? std::nullopt : std::optional(Values{operands[0] + operands[1]});
+}
+
 class Calibrator {
  public:
   Calibrator(const Engine& engine, const NamedData& samples)
@@ -58,18 +87,21 @@ class Calibrator {
   Choices uniform(Format format) const {
     Choices choices;
     for (const std::optional<Int8Layer>& layer : int8_)
-      choices.push_back(layer ? format : std::min(format, Format::kHalf));
+      choices.layers.push_back(layer ? format : std::min(format, Format::kHalf));
     return choices;
   }
 
+  Choices fastest() const { return {uniform(Format::kInt8).layers, true}; }
+
   Choices fastest_within(double limit) const {
+    if (error_of(fastest()) <= limit) return fastest();
     if (error_of(uniform(Format::kInt8)) <= limit) return uniform(Format::kInt8);
     const Choices base = uniform(error_of(uniform(Format::kHalf)) <= limit / 2 ? Format::kHalf : Format::kFull);
     const std::vector<Move> moves = rank_moves(base);
     const auto after = [&](size_t count) {
       Choices choices = base;
       for (const Move& move : std::span(moves).first(count))
-        choices[move.layer] = std::max(choices[move.layer], move.format);
+        choices.layers[move.layer] = std::max(choices.layers[move.layer], move.format);
       return choices;
     };
     size_t good = 0;
@@ -86,7 +118,7 @@ class Calibrator {
     const std::array<std::string_view, 3> names = {"fp32", to_string(half_precision()), "int8"};
     for (size_t i = 0; i < layers_.size(); ++i) {
       result.layers.push_back({layers_[i]->origin != nullptr ? layers_[i]->origin->name : "",
-                               std::string(names[static_cast<size_t>(choices[i])])});
+                               std::string(names[static_cast<size_t>(choices.layers[i])])});
     }
     return result;
   }
@@ -148,19 +180,24 @@ class Calibrator {
     const std::vector<Node*> layers = layers_of(*module);
     std::unordered_map<const Node*, const Int8Layer*> quantized;
     for (size_t i = 0; i < layers.size(); ++i) {
-      if (choices[i] == Format::kInt8) quantized[layers[i]] = &*int8_[i];
-      if (choices[i] == Format::kFull) layers[i]->attributes.set(kKeepsFloat32, int64_t{1});
+      if (choices.layers[i] == Format::kInt8) quantized[layers[i]] = &*int8_[i];
+      if (choices.layers[i] == Format::kFull) layers[i]->attributes.set(kKeepsFloat32, int64_t{1});
     }
     std::unordered_map<const InputCoding*, Value> inputs;
+    DecodedValues skips;
     rewrite(*module, [&](const Node& node) -> std::optional<Values> {
       const auto found = quantized.find(&node);
-      if (found == quantized.end()) return std::nullopt;
-      Value& input = inputs[found->second->coding.get()];
-      if (!input) input = encode_input(node.inputs[0], *found->second->coding);
-      return Values{quantized_layer(node, input, found->second->weights)};
+      if (found == quantized.end()) return with_decoded_operands(node, skips);
+      const InputCoding& coding = *found->second->coding;
+      Value& codes = inputs[&coding];
+      if (!codes) {
+        codes = encode_input(node.inputs[0], coding, engine_.options().device.is_cpu());
+        if (choices.has_coded_skips) note_feature_map(node.inputs[0], decode_input(codes, coding), skips);
+      }
+      return Values{quantized_layer(node, codes, coding, found->second->weights)};
     });
     return compile_as(std::move(module),
-                      std::ranges::count(choices, Format::kHalf) > 0 ? half_precision() : Precision::kFp32);
+                      std::ranges::count(choices.layers, Format::kHalf) > 0 ? half_precision() : Precision::kFp32);
   }
 
   double error_of(const Choices& choices, size_t samples = SIZE_MAX) const {
@@ -174,9 +211,9 @@ class Calibrator {
     for (size_t layer = 0; layer < layers_.size(); ++layer) {
       const EnclosingProgress progress({"measuring layers", layer, layers_.size()});
       for (const Format format : {Format::kHalf, Format::kInt8}) {
-        if (format <= base[layer] || (format == Format::kInt8 && !int8_[layer])) continue;
+        if (format <= base.layers[layer] || (format == Format::kInt8 && !int8_[layer])) continue;
         Choices alone = uniform(Format::kFull);
-        alone[layer] = format;
+        alone.layers[layer] = format;
         const double saving = (1 + work_of(*layers_[layer])) * (format == Format::kHalf ? 0.5 : 0.25);
         moves.push_back({layer, format, std::pow(error_of(alone, kRankingSamples), 2) / saving});
       }
@@ -202,8 +239,7 @@ CalibratedEngine calibrate(const Engine& engine, const Calibration& calibration)
     reject("tolerance: expected 0 or more, got {}", *tolerance);
   const EnclosingProgress progress({"calibrating"});
   const Calibrator calibrator(engine, calibration.samples);
-  return calibrator.finish(tolerance ? calibrator.fastest_within(kMargin * *tolerance)
-                                     : calibrator.uniform(Format::kInt8));
+  return calibrator.finish(tolerance ? calibrator.fastest_within(kMargin * *tolerance) : calibrator.fastest());
 }
 
 }  // namespace camshaft

@@ -17,10 +17,14 @@ Sampler::Sampler(const GenerationOptions& options)
 }
 
 int64_t Sampler::choose(const std::vector<float>& logits) {
-  if (logits.empty() || std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); })) {
-    reject("logits: expected numbers to choose a token by, got {}", logits.empty() ? "none" : "NaN");
+  if (logits.empty()) reject("logits: expected numbers to choose a token by, got none");
+  // One comparison for most logits, since this is a fair part of a small model's time for a token.
+  auto best = logits.begin();
+  for (auto logit = best; logit != logits.end(); ++logit) {
+    if (*logit <= *best) continue;
+    if (std::isnan(*logit)) reject("logits: expected numbers to choose a token by, got NaN");
+    best = logit;
   }
-  const auto best = std::ranges::max_element(logits);
   if (temperature_ == 0 || std::isinf(*best)) return best - logits.begin();
 
   // Tokens this far below the best add less to the total than its rounding does.

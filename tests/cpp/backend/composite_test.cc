@@ -162,9 +162,11 @@ TEST_P(EveryBackend, BlockWeightsMatchTheirExpansion) {
                                bits,
                                block_size};
           const Value symmetric = block_matmul(operands);
+          operands.scales = random_weights(in[0], {150, blocks}, 8);
+          const Value gated = sigmoid(symmetric) * block_matmul(operands);
           operands.x = swap_axes(in[0], 0, 1);
           operands.zero_points = random_weights(in[0], {150, blocks}, 3, 3);
-          return {symmetric, relu(block_matmul(operands))};
+          return {symmetric, gated, relu(block_matmul(operands))};
         });
     expect_matches_reference(model, GetParam(),
                              {{random_tensor({1, 1, depth}, 4)},
@@ -262,6 +264,7 @@ TEST(QuantizedProducts, RunOnTheQuantizedOperands) {
   });
   std::vector<std::string> names;
   for (const StepInfo& step : compile(model(), {}).steps()) names.push_back(step.name);
+  std::erase(names, "copy");
   EXPECT_THAT(names, testing::ElementsAre(testing::StartsWith("integer_conv"), testing::StartsWith("block_matmul")));
 }
 
