@@ -85,11 +85,11 @@ TEST_P(EveryBackend, ProductAppliesEachEpilogue) {
 }
 
 TEST_P(EveryBackend, WideProductsTakeEveryDepthAndEpilogue) {
-  for (const auto& [depth, columns] : {std::pair{48, 96}, {53, 103}, {100, 150}, {787, 97}}) {
+  for (const auto& [depth, columns] : {std::pair{64, 96}, {71, 103}, {100, 150}, {787, 97}}) {
     SCOPED_TRACE(format("{} x {}", depth, columns));
     const Model model = trace({f32("rows", depth)}, [columns = columns](const Values& in) {
       const auto layer = [&](uint64_t seed) { return dense_layer(in[0], columns, seed); };
-      return in[0].dim(1) == 53 ? with_each_epilogue(layer) : Values{tanh(layer(1)), relu(layer(2))};
+      return in[0].dim(1) == 71 ? with_each_epilogue(layer) : Values{tanh(layer(1)), relu(layer(2))};
     });
     expect_matches_reference(model, GetParam(),
                              one_input_each({{12, depth}, {17, depth}, {depth > 99 ? 23 : 250, depth}}));
