@@ -380,6 +380,8 @@ class Lowering {
       const View view = view_of(node.inputs[i]);
       const bool needs_unit_stride = i < 32 && (support.unit_stride_inputs >> i & 1) != 0;
       step.inputs.push_back(needs_unit_stride ? steps_.with_unit_stride(view) : steps_.in_memory(view));
+      // Other readers then share the copy, as the layers of a transformer share a bias.
+      if (needs_unit_stride && alias_of(node.inputs[i]) == nullptr) views_[node.inputs[i].id()] = step.inputs.back();
     }
     if (support.takes_epilogue) {
       views_[node.result().id()] = steps_.add_with_epilogue(std::move(step), node.types[0].dtype, node.types[0].shape);

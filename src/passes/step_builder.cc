@@ -165,13 +165,27 @@ View StepBuilder::copied(const View& view, const Sizes& order) {
   return target;
 }
 
-View StepBuilder::in_memory(const View& view) {
-  if (view.buffer != kPositions) return view;
+View StepBuilder::copied_once(const View& view, size_t leading_axes) {
   View distinct = view;
-  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
-    if (view.strides[axis] == 0) distinct.shape[axis] = 1;
+  for (size_t axis = 0; axis < leading_axes; ++axis) {
+    if (view.strides[axis] == 0) distinct.shape[axis] = min(view.shape[axis], 1);
   }
-  return {without_idle_strides(copied(distinct)), view.shape};
+  const std::optional<Sizes> shape = constant_sizes(distinct.shape);
+  const std::optional<Sizes> strides = constant_sizes(view.strides);
+  const bool is_known = is_constant(view) && shape && strides && view.offset.is_constant() &&
+                        element_count(*shape) <= schedule_.buffers[view.buffer].constant.size();
+  View copy =
+      is_known
+          ? constant(gather_strided(schedule_.buffers[view.buffer].constant, *shape, *strides, view.offset.value()))
+          : copied(distinct);
+  for (size_t axis = 0; axis < leading_axes; ++axis) {
+    if (view.strides[axis] == 0 || view.shape[axis] == 1) copy.strides[axis] = 0;
+  }
+  return {copy, view.shape};
+}
+
+View StepBuilder::in_memory(const View& view) {
+  return view.buffer == kPositions ? copied_once(view, view.shape.size()) : view;
 }
 
 View StepBuilder::dense(const View& view) {
@@ -192,7 +206,7 @@ View StepBuilder::with_unit_stride(const View& view) {
   View result = in_memory(view);
   if (view.shape.empty()) return result;
   if (view.shape.back() == 1) result.strides.back() = 1;
-  return result.strides.back() == 1 ? result : copied(view);
+  return result.strides.back() == 1 ? result : copied_once(view, view.shape.size() - 1);
 }
 
 View StepBuilder::with_even_pixels(const View& view) {

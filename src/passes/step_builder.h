@@ -49,6 +49,10 @@ class StepBuilder {
   View padded(const View& view, const Shape& before, const Shape& after, const View& fill);
 
  private:
+  /// A row-major copy of what differs: what `view` repeats along its leading axes stays repeated. A constant is copied
+  /// now.
+  View copied_once(const View& view, size_t leading_axes);
+
   Schedule& schedule_;
   const Origin* origin_ = nullptr;
   std::map<std::tuple<const void*, DType, int64_t>, BufferId> constants_;

@@ -3,7 +3,6 @@
 // With many queries, each thread packs the keys and values of the head that it is on. With a few, as in decoding, it
 // reads them where they lie, and the queries that share keys go through them together.
 #include <algorithm>
-#include <utility>
 
 #include "backend/cpu/attention_head.h"
 #include "backend/cpu/attention_softmax.h"
@@ -32,45 +31,34 @@ constexpr int64_t kLeastRoundedQueries = 32;
 constexpr int64_t kQueryGroup = 8;
 constexpr int64_t kLine = kAlignment / sizeof(float);
 
-/// A mask or bias, which may have any layout and type.
+/// A mask or bias, which may have any type.
 class ScoreOperand {
  public:
   ScoreOperand() = default;
   ScoreOperand(const View& view, const CompileContext& context)
       : view_(view, context),
         computing_(view_.dtype == DType::kBool ? DType::kI32 : DType::kF32),
-        convert_(view_.dtype == computing_ ? nullptr : find_conversion(view_.dtype, computing_)),
-        copy_(find_copy(view_.element_bytes)) {}
+        convert_(view_.dtype == computing_ ? nullptr : find_conversion(view_.dtype, computing_)) {}
 
-  /// The floats of room that reading takes, for each element.
-  int64_t room_per_element() const { return view_ ? 3 : 0; }
+  bool needs_room() const { return convert_ != nullptr; }
 
   /// The rows from this query on as int32 or float32, or nothing if there is no such operand.
   template <class T>
   Rows<const T> read(const Frame& frame, int64_t batch, int64_t head, int64_t query, int64_t rows, int64_t keys,
                      float* room) const {
-    if (!view_ || keys == 0) return {};
-    Block source = view_.matrix(frame, batch, head, query, 0);
-    if (source.row_stride == 0) rows = 1;
-    const auto dense = [&](float* data, int64_t bytes) {
-      return Block{reinterpret_cast<std::byte*>(data), rows > 1 ? keys * bytes : 0, bytes};
-    };
-    if (source.column_stride != view_.element_bytes) {
-      const Block copy = dense(room + rows * round_up<int64_t>(keys, 2), view_.element_bytes);
-      copy_(std::exchange(source, copy), copy, rows, keys);
-    }
-    if (convert_ != nullptr) {
-      convert_({rows, keys, dense(room, 4), {source}, view_.dtype, computing_});
-      source = dense(room, 4);
-    }
-    return {source.row<T>(0), source.row_stride / 4};
+    if (!view_) return {};
+    const Block source = view_.matrix(frame, batch, head, query, 0);
+    if (convert_ == nullptr) return {source.row<T>(0), view_.stride(frame, 2)};
+    const int64_t stride = source.row_stride == 0 ? 0 : keys;
+    const Block target{reinterpret_cast<std::byte*>(room), stride * 4, 4};
+    convert_({stride == 0 ? 1 : rows, keys, target, {source}, view_.dtype, computing_});
+    return {target.row<T>(0), stride};
   }
 
  private:
   ViewRef view_;
   DType computing_ = DType::kF32;
   MapFunction convert_ = nullptr;
-  CopyFunction copy_ = nullptr;
 };
 
 class AttentionKernel final : public Kernel {
@@ -165,8 +153,8 @@ class AttentionKernel final : public Kernel {
     Workspace memory{{take(rows * stride), stride},
                      {take(rows * sums_stride), sums_stride},
                      take(rows + 3),
-                     take(rows * stride * mask_.room_per_element()),
-                     take(rows * stride * bias_.room_per_element()),
+                     take(mask_.needs_room() ? rows * stride : 0),
+                     take(bias_.needs_room() ? rows * stride : 0),
                      take(rest)};
     memory.bytes = used * sizeof(float);
     return memory;
@@ -294,7 +282,7 @@ class AttentionKernel final : public Kernel {
 Support attention_support(const Node& node) {
   return {.has_kernel = computing_type(node.inputs[0].dtype()) == DType::kF32,
           .takes_epilogue = true,
-          .unit_stride_inputs = 0b111};
+          .unit_stride_inputs = 0b11111};
 }
 
 void add_attention(const Step& step, Compilation& compilation) {

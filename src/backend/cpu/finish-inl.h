@@ -199,13 +199,6 @@ struct RegisterTile {
 
   F sums[kRows][kVectors];
 
-  HWY_INLINE void prefetch(Rows<const float> source) const {
-    constexpr int64_t kLineFloats = 16;
-    CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i, advance(source.data, source.stride)) {
-      CAMSHAFT_UNROLL for (int64_t j = 0; j < kVectors * kLanes; j += kLineFloats) __builtin_prefetch(source.data + j);
-    }
-  }
-
   /// With `source` or, if there is none, with zeros.
   HWY_INLINE void start(Rows<const float> source, int64_t tail) {
     if (source) return read<false>(source, tail);

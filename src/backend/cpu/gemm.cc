@@ -108,8 +108,8 @@ void multiply_tiles(Pass& pass, int64_t first_row, int64_t end_row) {
   const Rows<const float>& residual = finishing.residual;
   const int64_t tail = pass.product.columns - (kVectors - 1) * kLanes;
   for (int64_t row = first_row; row < end_row; row += kRows) {
+    if (!is_integer(kFormat) && residual) prefetch_tile<kRows, kVectors>(residual.at(row, 0).data, residual.stride);
     RegisterTile<kRows, kVectors> tile;
-    if (!is_integer(kFormat) && residual) tile.prefetch(residual.at(row, 0));
     tile.start(pass.start.at(row, 0), tail);
     accumulate<kFormat>(pass, row, tile.sums);
     if constexpr (is_integer(kFormat)) {

@@ -240,7 +240,6 @@ class PairedTile {
     if (residual) prefetch_tile<kRows, kVectors>(residual.data, residual.stride);
     prefetch_tile<kRows, kVectors>(output.data, output.stride);
     RegisterTile<kRows, kVectors> tile;
-    if (finishing.residual) tile.prefetch(finishing.residual.at(row, 0));
     tile.start({product.is_first ? product.column_terms : nullptr, 0}, kLanes);
     if (product.is_first) {
       combine_rows(tile.sums, ends - 2, stride, [](F sum, F term) HWY_ATTR { return hn::Add(sum, term); });

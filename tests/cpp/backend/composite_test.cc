@@ -58,6 +58,15 @@ TEST_P(EveryBackend, AttentionMatchesItsDecomposition) {
       {"causal", 16, [](Attention& a, Value) { a.causal = Causal::kLowerRight; }},
       {"key mask", 16, [&](Attention& a, Value noise) { a.mask = above(first_query(noise), 0.0); }},
       {"key bias", 16, [&](Attention& a, Value noise) { a.bias = first_query(noise); }},
+      {"query mask", 16,
+       [&](Attention& a, Value noise) {
+         a.mask = above(reduce_sum(noise, {3}, kKeepDims), 0.0);
+         a.fill = -3;
+       }},
+      {"bias with its heads last", 16,
+       [&](Attention& a, Value noise) {
+         a.bias = move_axis(move_axis(noise, 1, 3) * random_weights(noise, {4}, 4), 3, 1);
+       }},
       {"mask and bias", 16,
        [&](Attention& a, Value noise) {
          a.mask = above(noise, 0.9);
@@ -93,6 +102,24 @@ TEST_P(EveryBackend, AttentionMatchesItsDecomposition) {
     }
     expect_matches_reference(model, GetParam(), sets);
   }
+}
+
+TEST_P(EveryBackend, AttentionTakesAConstantBiasInAnyLayout) {
+  const Model model = trace({f32("b", 3, 21, 8)}, [](const Values& in) -> Values {
+    Attention operands{in[0], in[0], in[0]};
+    operands.bias = move_axis(random_weights(in[0], {21, 21, 3}, 1), 2, 0);
+    return {attention(operands)};
+  });
+  expect_matches_reference(model, GetParam(), {{random_tensor({2, 3, 21, 8}, 2)}, {random_tensor({0, 3, 21, 8}, 3)}});
+}
+
+TEST_P(EveryBackend, AttentionSharesOneLongHeadAmongThreads) {
+  const Model model = trace({f32(1, 1, "q", 4), f32(1, 1, "k", 4), f32(1, 1, "k", 70)}, [](const Values& in) -> Values {
+    return {attention({.query = in[0], .key = in[1], .value = in[2], .causal = Attention::Causal::kLowerRight})};
+  });
+  expect_matches_reference(
+      model, GetParam(),
+      {{random_tensor({1, 1, 131, 4}, 1), random_tensor({1, 1, 803, 4}, 2), random_tensor({1, 1, 803, 70}, 3)}});
 }
 
 TEST_P(EveryBackend, AttentionStaysCloseUnderBf16Precision) {
