@@ -193,6 +193,9 @@ class ProgramBuilder {
     segment->index = program_.segment_count++;
     segment->kernels =
         program_.backend->compile({schedule, segment->sizes, [&](const Tensor& tensor) { release(tensor); }});
+    for (const Buffer& buffer : schedule.buffers) {
+      if (buffer.kind == Buffer::Kind::kConstant) constants_.push_back(buffer.constant);
+    }
     const std::vector<int> waves = arrange(segment->kernels, schedule);
     for (const std::unique_ptr<Kernel>& kernel : segment->kernels) {
       segment->all_kernels.push_back(kernel.get());
@@ -281,10 +284,10 @@ class ProgramBuilder {
     }
     const auto [entry, is_new] =
         uploads_.try_emplace({constant.data(), constant.bytes(), constant.dtype(), buffer.dtype});
-    if (!is_new) return entry->second.second;
+    if (!is_new) return entry->second;
     void* address = program_.uploaded_constants.emplace_back(program_.backend->upload(constant, buffer.dtype)).get();
     release(constant);
-    entry->second = {constant, address};
+    entry->second = address;
     return address;
   }
 
@@ -293,8 +296,9 @@ class ProgramBuilder {
   const SupportQuery support_;
   /// By value id, the first output that is that value.
   std::unordered_map<int, int> engine_outputs_;
-  /// Holding each source keeps its address from being reused by another.
-  std::map<std::tuple<const void*, size_t, DType, DType>, std::pair<Tensor, void*>> uploads_;
+  /// Uploads and packed weights are known by their source's address. Holding each keeps that from being reused.
+  std::vector<Tensor> constants_;
+  std::map<std::tuple<const void*, size_t, DType, DType>, void*> uploads_;
 };
 
 }  // namespace

@@ -19,10 +19,16 @@ constexpr std::array kCanonicalRules = {
     rules::decide_comparison,    rules::slice_instead_of_gather, rules::transpose_before_broadcast,
     rules::repeat_by_broadcast,  rules::recognize_softmax,       rules::recognize_log_softmax};
 
-constexpr std::array kPatternRules = {rules::recognize_gelu,        rules::merge_axes_last,
-                                      rules::recognize_attention,   rules::swap_halves_by_view,
-                                      rules::fold_pad_into_window,  rules::multiply_by_inverse_root,
-                                      rules::merge_channel_factors, rules::fold_scale_into_weights};
+constexpr std::array kPatternRules = {rules::recognize_gelu,
+                                      rules::merge_axes_last,
+                                      rules::recognize_attention,
+                                      rules::swap_halves_by_view,
+                                      rules::fold_pad_into_window,
+                                      rules::multiply_by_inverse_root,
+                                      rules::merge_channel_factors,
+                                      rules::fold_scale_into_weights,
+                                      rules::swap_neighbours_by_gather,
+                                      rules::normalize_groups_by_channel};
 
 std::optional<Values> drop_true_check(const Node& check) {
   const Shape& sizes = check.attributes.dims("sizes");

@@ -168,7 +168,8 @@ View StepBuilder::copied(const View& view, const Sizes& order) {
 View StepBuilder::copied_once(const View& view, size_t leading_axes) {
   View distinct = view;
   for (size_t axis = 0; axis < leading_axes; ++axis) {
-    if (view.strides[axis] == 0) distinct.shape[axis] = min(view.shape[axis], 1);
+    if (view.strides[axis] == 0)
+      distinct.shape[axis] = is_constant(view) || view.buffer == kPositions ? 1 : min(view.shape[axis], 1);
   }
   const std::optional<Sizes> shape = constant_sizes(distinct.shape);
   const std::optional<Sizes> strides = constant_sizes(view.strides);
@@ -179,13 +180,14 @@ View StepBuilder::copied_once(const View& view, size_t leading_axes) {
           ? constant(gather_strided(schedule_.buffers[view.buffer].constant, *shape, *strides, view.offset.value()))
           : copied(distinct);
   for (size_t axis = 0; axis < leading_axes; ++axis) {
-    if (view.strides[axis] == 0 || view.shape[axis] == 1) copy.strides[axis] = 0;
+    if (view.strides[axis] == 0) copy.strides[axis] = 0;
   }
   return {copy, view.shape};
 }
 
 View StepBuilder::in_memory(const View& view) {
-  return view.buffer == kPositions ? copied_once(view, view.shape.size()) : view;
+  if (view.buffer != kPositions) return view;
+  return {without_idle_strides(copied_once(view, view.shape.size())), view.shape};
 }
 
 View StepBuilder::dense(const View& view) {

@@ -10,16 +10,22 @@
 namespace camshaft::rules {
 namespace {
 
-/// `part` is that half of the last axis of its input, and all of the other axes.
-bool is_half(Value part, int half) {
+/// `part` takes half of the last axis of its input, from `start` on in such steps, and all of the other axes.
+bool is_half(Value part, const Dim& start, int64_t step) {
   if (!part.is(Op::kSlice) || part.rank() == 0) return false;
   Shape starts(part.rank(), 0);
+  Shape steps(part.rank(), 1);
   Shape whole = part.shape();
-  starts.back() = half * whole.back();
+  starts.back() = start;
+  steps.back() = step;
   whole.back() = 2 * whole.back();
   const Attributes& attributes = part.node().attributes;
-  return part.input(0).shape() == whole && attributes.dims("starts") == starts &&
-         attributes.dims("steps") == Shape(part.rank(), 1);
+  return part.input(0).shape() == whole && attributes.dims("starts") == starts && attributes.dims("steps") == steps;
+}
+
+bool joins_two_floats_on_last_axis(Value x) {
+  return x.is(Op::kConcat) && x.node().inputs.size() == 2 && is_float(x.dtype()) &&
+         x.node().attributes.integer("axis") == x.rank() - 1;
 }
 
 bool is_never_negative(Value x) {
@@ -86,18 +92,38 @@ Value repeat_by_broadcast(Value result, const Uses& /*uses*/) {
 
 /// The concat(-second half, first half) of rotary embeddings, as a view that a fused loop can read.
 Value swap_halves_by_view(Value result, const Uses& /*uses*/) {
-  if (!result.is(Op::kConcat) || result.node().inputs.size() != 2 || !is_float(result.dtype()) ||
-      result.rank() == kMaxRank || result.node().attributes.integer("axis") != result.rank() - 1 ||
-      !result.input(0).is(Fn::kNeg)) {
-    return {};
-  }
+  if (!joins_two_floats_on_last_axis(result) || result.rank() == kMaxRank || !result.input(0).is(Fn::kNeg)) return {};
   const Value second = result.input(0).input(0);
   const Value first = result.input(1);
-  if (!is_half(first, 0) || !is_half(second, 1) || first.input(0) != second.input(0)) return {};
+  if (!is_half(first, 0, 1) || !is_half(second, first.dim(-1), 1) || first.input(0) != second.input(0)) return {};
   Shape halves = first.shape();
   halves.insert(halves.end() - 1, 2);
   const Value signs = ops::cast(ops::constant(result.module(), Tensor::of<float>({2, 1}, {-1, 1})), result.dtype());
   return ops::reshape(ops::reverse(ops::reshape(first.input(0), halves), -2) * signs, result.shape());
+}
+
+/// The stack(-odd elements, even elements) of interleaved rotary embeddings, as a gather within each vector.
+Value swap_neighbours_by_gather(Value result, const Uses& /*uses*/) {
+  constexpr int64_t kMaxHeadSize = 1024;
+  if (!joins_two_floats_on_last_axis(result) || result.dim(-1) != 2) return {};
+  const Value negated = without(Op::kReshape, result.input(0));
+  if (!negated.is(Fn::kNeg)) return {};
+  const Value odd = without(Op::kReshape, negated.input(0));
+  const Value even = without(Op::kReshape, result.input(1));
+  if (!is_half(even, 0, 2) || !is_half(odd, 1, 2) || even.input(0) != odd.input(0) || result.input(1).dim(-1) != 1)
+    return {};
+  const Value x = even.input(0);
+  if (!x.dim(-1).is_constant() || x.dim(-1).value() > kMaxHeadSize) return {};
+  std::vector<int64_t> partners;
+  std::vector<float> signs;
+  for (int64_t i = 0; i < x.dim(-1).value(); i += 2) {
+    partners.insert(partners.end(), {i + 1, i});
+    signs.insert(signs.end(), {-1, 1});
+  }
+  const auto row = [&](const auto& values) {
+    return ops::constant(x.module(), Tensor::of({std::ssize(values)}, values));
+  };
+  return ops::reshape(ops::gather(x, row(partners), -1) * ops::cast(row(signs), x.dtype()), result.shape());
 }
 
 Value fold_pad_into_window(Value result, const Uses& /*uses*/) {

@@ -27,9 +27,12 @@ Rule drop_neutral_operand, expand_small_power, merge_casts, multiply_by_inverse_
 Rule recognize_gelu, recognize_softmax, recognize_log_softmax;
 // attention.cc
 Rule recognize_attention;
+// group_norm.cc
+Rule normalize_groups_by_channel;
 // indices.cc
 Rule decide_comparison, slice_instead_of_gather;
 // movement.cc
-Rule transpose_before_broadcast, merge_axes_last, repeat_by_broadcast, swap_halves_by_view, fold_pad_into_window;
+Rule transpose_before_broadcast, merge_axes_last, repeat_by_broadcast, swap_halves_by_view, swap_neighbours_by_gather,
+    fold_pad_into_window;
 
 }  // namespace camshaft::rules

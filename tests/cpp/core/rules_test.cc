@@ -82,6 +82,26 @@ const std::vector<Case>& cases() {
        [](Value x) { return matmul(softmax(matmul(x, keys_of(x)), 2), x); },
        {{"attention", 0}}},
       {"swapped halves", [](Value x) { return concat({-slice(x, 3, 4, 4), slice(x, 3, 0, 4)}, 3); }, {{"concat", 0}}},
+      {"swapped neighbours",
+       [](Value x) { return reshape(stack({-slice(x, 3, 1, 4, 2), slice(x, 3, 0, 4, 2)}, 4), x.shape()); },
+       {{"concat", 0}, {"gather", 1}}},
+      {"neighbours in their own order",
+       [](Value x) { return stack({-slice(x, 3, 0, 4, 2), slice(x, 3, 1, 4, 2)}, 4); },
+       {{"concat", 1}}},
+      {"a group norm", [](Value x) { return group_norm(x, 1, 2, {}, {}, 1e-5); }, {{"reduce", 4}}},
+      {"a group norm by way of an instance norm",
+       [](Value x) {
+         const Value groups = reshape(x, {x.dim(0), 2, 16 * x.dim(2)});
+         return reshape(layer_norm(groups, {2}, random_weights(x, {2, 1}, 1), random_weights(x, {2, 1}, 2), 1e-5),
+                        x.shape());
+       },
+       {{"reduce", 4}}},
+      {"a norm with a scale for each element of a group",
+       [](Value x) {
+         const Value groups = reshape(x, {x.dim(0), 2, 2, x.dim(2), 8});
+         return reshape(layer_norm(groups, {2, 3, 4}, random_weights(x, {8}, 1), {}, 1e-5), x.shape());
+       },
+       {{"reduce", 2}}},
       {"zeros before a convolution",
        [](Value x) { return conv(padded(x, 0), random_weights(x, {3, 3, 2, 8}, 1), {}, {}); },
        {{"pad", 0}}},
