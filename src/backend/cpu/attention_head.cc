@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "backend/cpu/product.h"
 #include "base/memory.h"
 
 namespace camshaft::cpu {
@@ -57,19 +56,23 @@ void PackedHead::pack_values(Rows<const float> values, int64_t columns, float* p
   gemm_.pack({queries_.data, columns, 1}, 2, columns, panel + whole / 2 * round_up(columns, gemm_.lanes));
 }
 
-void PackedHead::score(Rows<const float> queries, int64_t count, int64_t keys, Rows<float> products) const {
+void PackedHead::score(Rows<const float> queries, int64_t count, int64_t keys, Rows<float> products,
+                       Upcoming upcoming) const {
   gemm_.prepare(queries, count, extent_.depth, {.output = queries_});
   const int64_t depth = packed_rows(extent_.depth);
+  const int64_t share = upcoming.floats / std::max<int64_t>(keys, 1);
   for (int64_t first = 0; first < keys; first += gemm_.panel_width) {
     const Rows<const float> panel{keys_ + first * depth, panel_width(first, length_)};
-    const int64_t upcoming_bytes = depth * panel.stride * int64_t{sizeof(float)};
+    const int64_t width = panel_width(first, keys);
+    const Upcoming ahead = upcoming.floats > 0 ? Upcoming{upcoming.data + first * share, width * share}
+                                               : Upcoming{panel.at(depth, 0).data, depth * panel.stride};
     gemm_.multiply({.left = {queries_.data, queries_.stride},
                     .right = panel,
                     .rows = count,
-                    .columns = panel_width(first, keys),
+                    .columns = width,
                     .depth = depth,
-                    .upcoming = first + gemm_.panel_width < keys ? panel.at(depth, 0).data : values_,
-                    .upcoming_bytes = upcoming_bytes},
+                    .upcoming = ahead.data,
+                    .upcoming_bytes = ahead.floats * int64_t{sizeof(float)}},
                    {.output = products.at(0, first)});
   }
 }

@@ -1,7 +1,7 @@
 // One head's keys and values, packed in one thread's scratch memory, and attention's two products with them.
 #pragma once
 
-#include "backend/cpu/gemm.h"
+#include "backend/cpu/product.h"
 
 namespace camshaft::cpu {
 
@@ -23,8 +23,9 @@ class PackedHead {
   /// Takes the first `length` rows, unless it has them already. `id` tells heads apart.
   void load(int64_t id, Rows<const float> keys, Rows<const float> values, int64_t length);
 
-  /// The products of `count` queries with the first `keys` keys, and perhaps a few more.
-  void score(Rows<const float> queries, int64_t count, int64_t keys, Rows<float> products) const;
+  /// The products of `count` queries with the first `keys` keys, and perhaps a few more. It fetches `upcoming`
+  /// meanwhile.
+  void score(Rows<const float> queries, int64_t count, int64_t keys, Rows<float> products, Upcoming upcoming) const;
 
   /// The products of `count` rows of weights, which it may overwrite, with the first `keys` values. Rows of both
   /// matrices are padded to whole vectors.

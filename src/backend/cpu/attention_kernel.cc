@@ -40,6 +40,13 @@ class ScoreOperand {
         computing_(view_.dtype == DType::kBool ? DType::kI32 : DType::kF32),
         convert_(view_.dtype == computing_ ? nullptr : find_conversion(view_.dtype, computing_)) {}
 
+  /// The memory of those rows, if there is little else between them.
+  Upcoming extent(const Frame& frame, int64_t batch, int64_t head, int64_t query, int64_t rows, int64_t keys) const {
+    const int64_t stride = view_ ? view_.stride(frame, 2) : 0;
+    if (stride <= 0 || stride > 2 * keys) return {};
+    return {view_.at<float>(frame, batch, head, query), rows * stride * view_.element_bytes / int64_t{sizeof(float)}};
+  }
+
   bool needs_room() const { return convert_ != nullptr; }
 
   /// The rows from this query on as int32 or float32, or nothing if there is no such operand.
@@ -191,7 +198,7 @@ class AttentionKernel final : public Kernel {
     const int64_t block = round_up(divide_up(job.queries, blocks), 2 * kTileRows);
     const PackedHead::Extent extent{job.keys, job.depth, job.value_size, block};
     const Scratch scratch = queue_of(frame).scratch(workspace(job, block, PackedHead::floats(extent), nullptr).bytes);
-    share_work(frame, job.batches * job.heads * shares, job.work(), [&](int64_t begin, int64_t end, int thread) {
+    const auto run_range = [&](int64_t begin, int64_t end, int thread) {
       const Workspace memory = workspace(job, block, 0, scratch.of(thread));
       PackedHead packed(gemm, extent, memory.rest);
       for (int64_t task = begin; task < end; ++task) {
@@ -202,7 +209,8 @@ class AttentionKernel final : public Kernel {
                        packed);
         }
       }
-    });
+    };
+    share_work(frame, job.batches * job.heads * shares, job.work(), run_range, 4);
   }
 
   void attend_block(const Job& job, const Queries& queries, const Workspace& memory, PackedHead& packed) const {
@@ -213,7 +221,8 @@ class AttentionKernel final : public Kernel {
     const int64_t key_head = head / job.group;
     packed.load(batch * job.heads + key_head, {key_.at<float>(frame, batch, key_head), key_.stride(frame, 2)},
                 {value_.at<float>(frame, batch, key_head), value_.stride(frame, 2)}, length);
-    packed.score({query_.at<float>(frame, batch, head, first), query_.stride(frame, 2)}, count, keys, memory.scores);
+    packed.score({query_.at<float>(frame, batch, head, first), query_.stride(frame, 2)}, count, keys, memory.scores,
+                 bias_.extent(frame, batch, head, first, count, keys));
     weigh(job, queries, keys, memory, 0);
     packed.add_values(memory.scores, count, keys, memory.sums);
     store(job, memory, (batch * job.heads + head) * job.queries + first, count);

@@ -46,6 +46,11 @@ const PackedWeights& Compilation::pack(const Filters& filters, const Gemm& gemm,
   return store_.pack(filters, gemm, transform, context_.release_constant);
 }
 
+const PackedWeights& Compilation::pack_balanced(Filters filters, const Gemm& gemm) {
+  filters.may_scale_columns = true;
+  return pack(filters, gemm);
+}
+
 DepthwiseFilters Compilation::pack_depthwise(const Filters& filters) {
   const float* weights = store_.pack_depthwise(filters);
   context_.release_constant(filters.constant);

@@ -25,6 +25,8 @@ class Compilation {
   /// `view`, which is [columns, tap rows, tap columns, depth], if it is a constant with fixed sizes.
   std::optional<Filters> constant_filters(const View& view, int64_t groups = 1) const;
   const PackedWeights& pack(const Filters& filters, const Gemm& gemm, FilterTransform transform = {});
+  /// For a kernel that gives each of its products their Pairing::column_scales.
+  const PackedWeights& pack_balanced(Filters filters, const Gemm& gemm);
   DepthwiseFilters pack_depthwise(const Filters& filters);
 
   /// `view` in the type that `gemm` reads, with strides and offset that count its "floats". Adds a kernel if need be.

@@ -150,7 +150,7 @@ std::unique_ptr<Kernel> make_product_kernel(const Step& step, const View& input,
                                             const Gemm& gemm, Compilation& compilation) {
   return std::make_unique<ConvKernel>(step, compilation, gemm, input,
                                       ConvKernel::extent_of(step, input, filters.packed_groups()),
-                                      &compilation.pack(filters, gemm), View());
+                                      &compilation.pack_balanced(filters, gemm), View());
 }
 
 std::unique_ptr<Kernel> make_merged_kernel(const Step& step, const View& input, const Filters& filters,

@@ -37,7 +37,7 @@ struct PointwiseRows {
 struct Pointwise {
   Pointwise(const Step& step, Compilation& compilation)
       : gemm(compilation.gemm_for(step, step.inputs[0].shape[1])),
-        weights(compilation.pack(*matmul_filters(step, compilation), gemm)),
+        weights(compilation.pack_balanced(*matmul_filters(step, compilation), gemm)),
         paired(weights.pairing.size > 0 ? choose_paired_gemm(gemm) : std::nullopt),
         writer(step, compilation.context()) {}
 
@@ -55,6 +55,7 @@ struct Pointwise {
     const Panel panel = weights.panels[position];
     PanelProduct product{
         {left.plain.data, left.plain.stride}, {weights.of(panel), panel.width}, rows, panel.columns, weights.depth};
+    product.column_scales = weights.pairing.scales_of(panel);
     Gemm routines = gemm;
     if (left.paired && rows >= kLeastPairedRows && weights.pairing.suits[position]) {
       product.left = {left.paired.data, left.paired.stride};

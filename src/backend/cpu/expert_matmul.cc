@@ -56,7 +56,7 @@ std::vector<PackedWeights> pack_experts(const View& weights, const Gemm& gemm, C
     const Filters filters{Tensor::borrow(dtype, {extent}, first, {}, all->constant.owner()),
                           {shape[2], 1, 1, shape[1]},
                           {strides[2], 0, 0, strides[1]}};
-    experts.push_back(compilation.pack(filters, gemm));
+    experts.push_back(compilation.pack_balanced(filters, gemm));
     // Which weights are read next depends on the data.
     experts.back().next = nullptr;
   }

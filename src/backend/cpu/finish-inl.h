@@ -217,6 +217,13 @@ struct RegisterTile {
     }
   }
 
+  HWY_INLINE void scale_columns(const float* scales) {
+    CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) {
+      const F scale = hn::LoadU(kF, scales + j * kLanes);
+      CAMSHAFT_UNROLL for (int i = 0; i < kRows; ++i) sums[i][j] = hn::Mul(sums[i][j], scale);
+    }
+  }
+
   HWY_INLINE void clamp(const Activation& bounds) {
     const F low = hn::Set(kF, bounds.low);
     const F high = hn::Set(kF, bounds.high);

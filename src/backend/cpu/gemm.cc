@@ -107,14 +107,21 @@ void multiply_tiles(Pass& pass, int64_t first_row, int64_t end_row) {
   const Rows<float>& output = finishing.rest.output;
   const Rows<const float>& residual = finishing.residual;
   const int64_t tail = pass.product.columns - (kVectors - 1) * kLanes;
+  // Only what may be paired is scaled.
+  constexpr bool kMayPair = HWY_TARGET == HWY_AVX3 && kFormat == kFloat;
+  const float* scales = kMayPair ? pass.product.column_scales : nullptr;
   for (int64_t row = first_row; row < end_row; row += kRows) {
     if (!is_integer(kFormat) && residual) prefetch_tile<kRows, kVectors>(residual.at(row, 0).data, residual.stride);
     RegisterTile<kRows, kVectors> tile;
-    tile.start(pass.start.at(row, 0), tail);
+    tile.start(scales != nullptr ? Rows<const float>() : pass.start.at(row, 0), tail);
     accumulate<kFormat>(pass, row, tile.sums);
     if constexpr (is_integer(kFormat)) {
       tile.write(output.at(row, 0), tail);
       continue;
+    }
+    if (scales != nullptr) {
+      tile.scale_columns(scales);
+      if (pass.start) tile.template read<true>(pass.start.at(row, 0), tail);
     }
     if (residual) tile.template read<true>(residual.at(row, 0), tail);
     if (finishing.clamps) tile.clamp(finishing.rest.activation);

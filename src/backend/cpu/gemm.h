@@ -35,6 +35,9 @@ struct PanelProduct {
   int64_t upcoming_bytes = 0;
   /// For a paired product (paired_product.h).
   const float* column_terms = nullptr;
+  /// What the sums are multiplied by first of all, if the columns were packed at another scale. Whole vectors of
+  /// float32.
+  const float* column_scales = nullptr;
 };
 
 /// Element (k, n) lies at `data` + k * `depth_stride` + n * `column_stride`. It need not be aligned.

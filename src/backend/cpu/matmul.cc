@@ -157,9 +157,9 @@ bool try_add_matmul_with_prologue(const Step& prologue, const Step& step, Compil
   const std::optional<Prologue> match = match_prologue(prologue.loop, left, compilation.context());
   if (!match) return false;
   const Gemm gemm = compilation.gemm_for(step, filters->depth());
-  compilation.add(
-      std::make_unique<PreparingMatMulKernel>(step, compilation, gemm, *match, compilation.pack(*filters, gemm)),
-      {{&prologue, &step}}, {});
+  compilation.add(std::make_unique<PreparingMatMulKernel>(step, compilation, gemm, *match,
+                                                          compilation.pack_balanced(*filters, gemm)),
+                  {{&prologue, &step}}, {});
   return true;
 }
 
@@ -169,9 +169,9 @@ void add_matmul(const Step& step, Compilation& compilation) {
   const std::optional<Filters> filters = matmul_filters(step, compilation);
   if (filters && gemm.format == GemmFormat::kBf16 && compilation.dtype_of(left) == DType::kF32) {
     const Prologue rounding{.source = left, .image_rows = left.shape[0]};
-    compilation.add(
-        std::make_unique<PreparingMatMulKernel>(step, compilation, gemm, rounding, compilation.pack(*filters, gemm)),
-        {{&step}}, {{left}});
+    compilation.add(std::make_unique<PreparingMatMulKernel>(step, compilation, gemm, rounding,
+                                                            compilation.pack_balanced(*filters, gemm)),
+                    {{&step}}, {{left}});
     return;
   }
   std::vector<View> inputs = {compilation.left_operand(step, left, gemm)};
@@ -180,7 +180,7 @@ void add_matmul(const Step& step, Compilation& compilation) {
     if (compilation.dtype_of(right) != DType::kF32) right = compilation.copy(step, right, DType::kF32);
     inputs.push_back(right);
   }
-  const PackedWeights* packed = filters ? &compilation.pack(*filters, gemm) : nullptr;
+  const PackedWeights* packed = filters ? &compilation.pack_balanced(*filters, gemm) : nullptr;
   compilation.add(std::make_unique<MatMulKernel>(step, compilation, gemm, inputs[0], packed, right), {{&step}}, inputs);
 }
 

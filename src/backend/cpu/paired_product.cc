@@ -39,7 +39,6 @@ alignas(kAlignment) constexpr auto kPairSigns = [] {
 constexpr float kLeastSquares = 0x1p-56F;
 constexpr float kMostSquares = 0x1p56F;
 // Errors grow with the ratio of the operands' sizes.
-constexpr float kLeastColumnSize = 1.0F / 8;
 constexpr float kLeastUsualWeight = 1.0F / 32;
 
 // Tiles are two or three vectors wide. Wider ones would wait for their weights to come from the second-level cache.
@@ -53,49 +52,51 @@ constexpr int kGroupRows = 4;
 constexpr int64_t kRowsPerFinish = 24;
 constexpr int kMostLinesPerGroup = 4;
 
-float sum_of(F x) { return hn::GetLane(hn::SumOfLanes(kF, x)); }
+template <class D>
+HWY_INLINE auto is_usual(D d, hn::Vec<D> squares) {
+  return hn::And(hn::Gt(squares, hn::Set(d, kLeastSquares)), hn::Lt(squares, hn::Set(d, kMostSquares)));
+}
 
-/// Whether most weights in each row of a panel are above `least`. Else a huge input that they should silence, or that a
-/// sparse matrix keeps to a few columns, would leave its rounding errors in all.
-bool has_dense_rows(const float* panel, int64_t depth, int64_t columns, int64_t width, float least) {
-  for (int64_t k = 0; k < depth; ++k, panel += width) {
+/// Whether most weights in each row of a panel are of their column's size. Else a huge input that they should silence,
+/// or that a sparse matrix keeps to a few columns, would leave its rounding errors in all.
+bool has_dense_rows(const float* panel, int64_t depth, int64_t width, const float* sizes) {
+  const int64_t columns = width - std::count(sizes, sizes + width, 0.0F);
+  for (int64_t k = 0; k < depth && columns > 0; ++k, panel += width) {
     int64_t count = 0;
-    for (int64_t n = 0; n < width; n += kLanes)
-      count += hn::CountTrue(kF, hn::Gt(hn::Abs(hn::Load(kF, panel + n)), hn::Set(kF, least)));
+    for (int64_t n = 0; n < width; n += kLanes) {
+      const F least = hn::Mul(hn::LoadU(kF, sizes + n), hn::Set(kF, kLeastUsualWeight));
+      count += hn::CountTrue(kF, hn::Gt(hn::Abs(hn::Load(kF, panel + n)), least));
+    }
     if (2 * count <= columns) return false;
   }
   return true;
 }
 
-float survey(const float* panel, int64_t depth, int64_t columns, int64_t width, float* column_terms) {
-  float total = 0;
-  float least = kMostSquares;
+bool survey(const float* panel, int64_t depth, int64_t width, float* column_terms, float* column_sizes) {
   for (int64_t n = 0; n < width; n += kLanes) {
-    F squares[2] = {hn::Zero(kF), hn::Zero(kF)};
+    F squares = hn::Zero(kF);
     F terms = hn::Zero(kF);
-    int64_t k = 0;
-    for (; k + kPairedGroup <= depth; k += kPairedGroup) {
+    F bits = hn::Zero(kF);
+    for (int64_t k = 0; k < depth; k += kPairedGroup) {
       F b[kPairedGroup];
+      F group_squares = hn::Zero(kF);
       CAMSHAFT_UNROLL for (int i = 0; i < kPairedGroup; ++i) {
-        b[i] = hn::Load(kF, panel + (k + i) * width + n);
-        squares[i % 2] = hn::MulAdd(b[i], b[i], squares[i % 2]);
+        b[i] = k + i < depth ? hn::Load(kF, panel + (k + i) * width + n) : hn::Zero(kF);
+        group_squares = hn::MulAdd(b[i], b[i], group_squares);
+        bits = hn::Or(bits, b[i]);
       }
-      terms = hn::Add(terms, hn::MulSub(b[4], b[5], hn::Mul(b[0], b[1])));
+      squares = hn::Add(squares, group_squares);
+      if (k + kPairedGroup <= depth) terms = hn::Add(terms, hn::MulSub(b[4], b[5], hn::Mul(b[0], b[1])));
     }
-    F all = hn::Add(squares[0], squares[1]);
-    for (; k < depth; ++k)
-      all = hn::MulAdd(hn::Load(kF, panel + k * width + n), hn::Load(kF, panel + k * width + n), all);
+    if (!hn::AllTrue(kF, hn::Or(is_usual(kF, squares), hn::Eq(bits, hn::Zero(kF))))) return false;
     hn::StoreU(terms, kF, column_terms + n);
-    total += sum_of(all);
-    least = hn::GetLane(hn::MinOfLanes(
-        kF, hn::Min(hn::IfThenElse(hn::FirstN(kF, std::min(columns - n, kLanes)), all, hn::Set(kF, least)),
-                    hn::Set(kF, least))));
+    hn::StoreU(hn::Sqrt(hn::Div(squares, hn::Set(kF, static_cast<float>(depth)))), kF, column_sizes + n);
   }
-  const float mean = total / static_cast<float>(columns);
-  const float size = std::sqrt(mean / static_cast<float>(depth));
-  const bool is_even =
-      mean > kLeastSquares && mean < kMostSquares && least >= mean * kLeastColumnSize * kLeastColumnSize;
-  return is_even && has_dense_rows(panel, depth, columns, width, size * kLeastUsualWeight) ? size : 0;
+  return has_dense_rows(panel, depth, width, column_sizes);
+}
+
+void scale_columns(float* panel, int64_t depth, int64_t width, const float* factors) {
+  combine_each<true>({panel, width}, depth, width, {factors, 0});
 }
 
 /// The row in one piece: where it lies, or else copied to `room`.
@@ -140,14 +141,13 @@ HWY_INLINE bool prepare_group(const RowGroup& rows, int64_t count, float wanted_
                               const std::array<float*, kGroupRows>& targets) {
   PerRow squares, terms;
   sum_squares_and_terms(rows, count, squares, terms);
-  const auto is_usual =
-      hn::And(hn::Gt(squares, hn::Set(kPerRow, kLeastSquares)), hn::Lt(squares, hn::Set(kPerRow, kMostSquares)));
+  const auto scales_well = is_usual(kPerRow, squares);
   const PerRow scale = hn::And(hn::Sqrt(hn::Div(hn::Set(kPerRow, 2 * wanted_squares), squares)), hn::Inf(kPerRow));
   HWY_ALIGN float scales[kGroupRows], inverses[kGroupRows], scaled_terms[kGroupRows];
-  hn::Store(hn::IfThenElseZero(is_usual, scale), kPerRow, scales);
-  hn::Store(hn::IfThenElseZero(is_usual, hn::Div(hn::Set(kPerRow, 1), scale)), kPerRow, inverses);
-  hn::Store(hn::IfThenElseZero(is_usual, hn::Mul(hn::Mul(terms, scale), scale)), kPerRow, scaled_terms);
-  for (int i = 0; i < kGroupRows && !hn::AllTrue(kPerRow, is_usual); ++i) {
+  hn::Store(hn::IfThenElseZero(scales_well, scale), kPerRow, scales);
+  hn::Store(hn::IfThenElseZero(scales_well, hn::Div(hn::Set(kPerRow, 1), scale)), kPerRow, inverses);
+  hn::Store(hn::IfThenElseZero(scales_well, hn::Mul(hn::Mul(terms, scale), scale)), kPerRow, scaled_terms);
+  for (int i = 0; i < kGroupRows && !hn::AllTrue(kPerRow, scales_well); ++i) {
     if (scales[i] == 0 && std::count(rows[i], rows[i] + count, 0.0F) < count) return false;
   }
   F factors[kGroupRows];
@@ -246,6 +246,7 @@ class PairedTile {
     }
     accumulate(pass, row, tile.sums);
     combine_rows(tile.sums, ends - 1, stride, [](F sum, F factor) HWY_ATTR { return hn::Mul(sum, factor); });
+    if (product.column_scales != nullptr) tile.scale_columns(product.column_scales);
     if (pass.start) tile.template read<true>(pass.start.at(row, 0), tail);
     if (residual) tile.template read<true>(residual, tail);
     if (finishing.clamps) tile.clamp(finishing.rest.activation);
@@ -351,7 +352,9 @@ void multiply(const PanelProduct& product, const Destination& destination) {
 
 }  // namespace
 
-std::optional<PairedGemm> paired_gemm() { return PairedGemm{kPanelVectors * kLanes, survey, prepare, multiply}; }
+std::optional<PairedGemm> paired_gemm() {
+  return PairedGemm{kPanelVectors * kLanes, survey, scale_columns, prepare, multiply};
+}
 #else
 std::optional<PairedGemm> paired_gemm() { return std::nullopt; }
 #endif

@@ -4,7 +4,7 @@
 //   a₀b₀ + a₁b₁ = (a₀ + b₁)(a₁ + b₀) - a₀a₁ - b₀b₁
 //
 // whose last two terms are summed once for each row and once for each column. That is as accurate as the plain product
-// only if a and b are of one size. So rows are scaled to the size of the weights, and weights must be of even size.
+// only if a and b are of one size. So rows and columns are scaled by powers of two, and weights must be dense.
 #pragma once
 
 #include <optional>
@@ -25,9 +25,10 @@ inline int64_t paired_row_stride(int64_t depth) { return ((depth + 2 + 15) / 16 
 
 struct PairedGemm {
   int64_t panel_width;
-  /// The root mean square of a packed panel, or 0 if its weights are too uneven to pair or are not all finite. It
-  /// writes `width` column terms.
-  float (*survey)(const float* panel, int64_t depth, int64_t columns, int64_t width, float* column_terms);
+  /// Writes the term and the root mean square of each of a packed panel's `width` columns. False if it is too sparse to
+  /// pair, or if some column is not finite or is too extreme to scale.
+  bool (*survey)(const float* panel, int64_t depth, int64_t width, float* column_terms, float* column_sizes);
+  void (*scale_columns)(float* panel, int64_t depth, int64_t width, const float* factors);
   /// Joins the runs of each row, scales it to a root mean square near `size`, and puts its term and its inverse scale
   /// in the last two floats of its stride. False if some row is not finite or is too extreme to scale.
   bool (*prepare)(const LeftRows& source, int64_t rows, int64_t depth, float size, float* target);

@@ -254,6 +254,7 @@ void ProductKernel::run_strip(const Frame& frame, const Plan& plan, const Task& 
     const Panel panel = plan.panels[first + i];
     PanelProduct product{block.plain, right_panel(frame, plan, task, panel), task.rows, panel.columns, plan.depth};
     product.left.offset = panel.group * plan.depth;
+    if (packed_ != nullptr) product.column_scales = packed_[task.right_matrix].pairing.scales_of(panel);
     if (pairing != nullptr) {
       product.left = {.data = block.paired.data, .stride = block.paired.stride};
       product.depth = packed_->depth;

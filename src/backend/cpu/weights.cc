@@ -1,6 +1,7 @@
 #include "backend/cpu/weights.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -22,6 +23,7 @@ Sizes key_of(const Filters& filters, int64_t format, int64_t taps) {
                filters.offset,
                filters.groups,
                filters.merged_groups,
+               filters.may_scale_columns,
                format,
                taps};
   key.insert(key.end(), filters.shape.begin(), filters.shape.end());
@@ -40,14 +42,43 @@ void pack_filters(const Filters& filters, const Gemm& gemm, const Panel& panel, 
   }
 }
 
-/// Given each panel's survey.
-void choose_paired_panels(const std::vector<float>& sizes, Pairing& pairing) {
-  std::vector<float> even = sizes;
-  std::erase(even, 0.0F);
-  if (2 * even.size() <= sizes.size()) return;
-  std::ranges::sort(even);
-  pairing.size = even[even.size() / 2];
-  for (const float size : sizes) pairing.suits.push_back(size >= pairing.size / 2 && size <= pairing.size * 2);
+bool is_balanced(std::span<const float> sizes, float usual) {
+  constexpr float kMostImbalance = 4;
+  return std::ranges::all_of(
+      sizes, [&](float size) { return size >= usual / kMostImbalance && size <= usual * kMostImbalance; });
+}
+
+/// Scales a panel's columns to about `pairing.size`.
+void balance_panel(PackedWeights& weights, const Panel& panel, std::span<const float> sizes, const PairedGemm& paired) {
+  Pairing& pairing = weights.pairing;
+  pairing.column_scales.resize(weights.panels.total_width(), 1);
+  std::vector<float> factors(panel.width, 1);
+  for (int64_t n = 0; n < panel.columns; ++n) {
+    if (sizes[n] > 0) factors[n] = std::exp2(std::round(std::log2(pairing.size / sizes[n])));
+    // A column of zeros must not give rounding errors.
+    pairing.column_scales[panel.position + n] = sizes[n] > 0 ? 1 / factors[n] : 0;
+    pairing.column_terms[panel.position + n] *= factors[n] * factors[n];
+  }
+  paired.scale_columns(weights.of(panel), weights.depth, panel.width, factors.data());
+}
+
+/// Given the panels that passed their survey, and the sizes of their columns. Most must have.
+void choose_paired_panels(PackedWeights& weights, std::span<const uint8_t> passed, std::span<const float> sizes,
+                          const PairedGemm& paired, bool may_scale) {
+  std::vector<float> live;
+  std::ranges::copy_if(sizes, std::back_inserter(live), [](float size) { return size > 0; });
+  if (2 * std::ranges::count(passed, true) <= std::ssize(passed) || live.empty()) return;
+  const auto median = live.begin() + std::ssize(live) / 2;
+  std::ranges::nth_element(live, median);
+  weights.pairing.size = *median;
+  weights.pairing.suits.assign(passed.begin(), passed.end());
+  for (int64_t index = 0; index < std::ssize(passed); ++index) {
+    const Panel panel = weights.panels[index];
+    const std::span<const float> own = sizes.subspan(panel.position, panel.columns);
+    if (!passed[index] || is_balanced(own, *median)) continue;
+    if (may_scale) balance_panel(weights, panel, own, paired);
+    else weights.pairing.suits[index] = false;
+  }
 }
 
 }  // namespace
@@ -87,8 +118,9 @@ const PackedWeights& WeightStore::pack(const Filters& filters, const Gemm& gemm,
                         .depth = depth};
   weights.data = allocate(weights.size());
   const int64_t count = weights.panels.count();
-  std::vector<float> sizes(count);
-  if (paired) weights.pairing.column_terms.resize(weights.panels.total_width());
+  std::vector<uint8_t> passed(count);
+  std::vector<float> sizes(paired ? weights.panels.total_width() : 0);
+  weights.pairing.column_terms.resize(sizes.size());
   const int64_t waves = divide_up(weights.size() + 1, kWaveElements);
   for (int64_t wave = 0; wave < waves; ++wave) {
     const int64_t first = count * wave / waves;
@@ -101,13 +133,13 @@ const PackedWeights& WeightStore::pack(const Filters& filters, const Gemm& gemm,
         pack_filters(source, gemm, panel, transform.apply ? plain.data() : weights.of(panel));
         if (transform.apply) transform.apply(plain.data(), source.depth(), panel.width, weights.of(panel));
         if (!paired) continue;
-        sizes[index] = paired->survey(weights.of(panel), weights.depth, panel.columns, panel.width,
-                                      &weights.pairing.column_terms[panel.position]);
+        passed[index] = paired->survey(weights.of(panel), weights.depth, panel.width,
+                                       &weights.pairing.column_terms[panel.position], &sizes[panel.position]);
       }
     });
     release(filters.constant);
   }
-  choose_paired_panels(sizes, weights.pairing);
+  if (paired) choose_paired_panels(weights, passed, sizes, *paired, filters.may_scale_columns);
   PackedWeights& stored = packed_[key] = std::move(weights);
   if (last_ != nullptr) last_->next = &stored;
   last_ = &stored;

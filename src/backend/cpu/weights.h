@@ -53,12 +53,19 @@ class PanelLayout {
 
 /// What a paired product needs to know of its weights.
 struct Pairing {
-  /// The typical root mean square of a panel, or 0 if none can be paired.
+  /// The typical root mean square of a column, or 0 if none can be paired.
   float size = 0;
   /// By panel: whether it can.
   std::vector<bool> suits;
   /// By position in the panels' total width.
   std::vector<float> column_terms;
+  /// Likewise, what undoes the scaling of columns of another size. Empty if there were none.
+  std::vector<float> column_scales;
+
+  /// Every product with `panel` needs them, paired or not.
+  const float* scales_of(const Panel& panel) const {
+    return column_scales.empty() ? nullptr : &column_scales[panel.position];
+  }
 };
 
 /// Panels of [`depth`, width], one after another.
@@ -83,6 +90,8 @@ struct Filters {
   int64_t groups = 1;
   /// So many neighbouring groups are packed as one, with zeros between them, to fill a vector.
   int64_t merged_groups = 1;
+  /// Whether the kernel applies Pairing::column_scales.
+  bool may_scale_columns = false;
 
   int64_t taps() const { return shape[1] * shape[2]; }
   /// Of one tap, as packed.

@@ -128,12 +128,35 @@ TEST_P(EveryBackend, ProductKeepsUnevenWeightsAccurate) {
     return Values{matmul(in[0], constant(in[0].module(), weights))};
   });
   expect_each_row_close(silences_an_input, GetParam(), x);
-  const Model has_a_faint_column = trace({f32(13, 64)}, [](const Values& in) {
-    const Tensor weights = random_tensor({64, 128}, 3);
-    for (int64_t k = 0; k < 64; ++k) weights.values<float>()[k * 128 + 40] *= 1e-6F;
-    return Values{slice(matmul(in[0], constant(in[0].module(), weights)), 1, 40, 1)};
+}
+
+/// Multiplies the last axis of constant weights by zero, by tiny factors and by huge ones.
+Value with_uneven_columns(Value beside, const Sizes& shape, uint64_t seed) {
+  constexpr std::array kFactors = {1.0F, 1e-6F, 0.0F, 3e4F, 0.1F};
+  const Tensor weights = random_tensor(shape, seed);
+  for (int64_t i = 0; i < weights.size(); ++i)
+    weights.values<float>()[i] *= kFactors[i % shape.back() % kFactors.size()];
+  return constant(beside.module(), weights);
+}
+
+TEST_P(EveryBackend, ProductKeepsColumnsOfAnySizeAccurate) {
+  for (const int depth : {64, 1603}) {
+    const Model model = trace({f32("rows", depth)}, [&](const Values& in) {
+      const Value sums =
+          matmul(in[0], with_uneven_columns(in[0], {depth, 100}, 1)) + with_uneven_columns(in[0], {100}, 2);
+      return split_evenly(reshape(sums, {in[0].dim(0), 20, 5}), 2, 5);
+    });
+    expect_matches_reference(model, GetParam(), one_input_each({{1, depth}, {9, depth}, {13, depth}}));
+  }
+}
+
+TEST_P(EveryBackend, DepthwiseBlockKeepsChannelsOfAnySizeAccurate) {
+  const Model model = trace({f32(1, "h", 30, 32)}, [](const Values& in) {
+    const Value wide = conv(in[0], move_axis(with_uneven_columns(in[0], {1, 1, 32, 160}, 1), 3, 0), {}, {});
+    const Value filtered = conv(wide, random_weights(in[0], {160, 3, 3, 1}, 2), {}, padded(1), 160);
+    return split_evenly(reshape(filtered, {in[0].dim(1) * 30, 32, 5}), 2, 5);
   });
-  expect_matches_reference(has_a_faint_column, GetParam(), one_input_each({{13, 64}}));
+  expect_matches_reference(model, GetParam(), one_input_each({{1, 1, 30, 32}, {1, 40, 30, 32}}));
 }
 
 TEST_P(EveryBackend, WideConvolutionJoinsItsTaps) {
