@@ -16,6 +16,7 @@
 #include "backend/cpu/finish-inl.h"
 #include "backend/cpu/integer_dot-inl.h"
 #include "backend/cpu/packing-inl.h"
+#include "backend/cpu/pass-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
@@ -27,20 +28,7 @@ using enum GemmFormat;
 constexpr int kPanelVectors = kVectorRegisters / 8;
 // With one vector per row, it takes eight rows to hide the latency of two multiply-add units.
 constexpr int kNarrowTileRows = 8;
-// Sums are slow to load while they are still being stored, so several tiles are finished together.
-constexpr int64_t kRowsPerFinish = 24;
 constexpr int64_t kCacheLine = 64;
-
-/// What the tiles of one product share.
-struct Pass {
-  const PanelProduct& product;
-  Finishing finishing;
-  /// The bias or the earlier parts' sums.
-  Rows<const float> start;
-  const char* upcoming = nullptr;
-  int64_t upcoming_step = 0;
-  int64_t finished_rows = 0;
-};
 
 template <GemmFormat kFormat>
 HWY_INLINE F load_right(const float* row, int vector) {
@@ -126,11 +114,7 @@ void multiply_tiles(Pass& pass, int64_t first_row, int64_t end_row) {
     if (residual) tile.template read<true>(residual.at(row, 0), tail);
     if (finishing.clamps) tile.clamp(finishing.rest.activation);
     tile.write(output.at(row, 0), tail);
-    const int64_t unfinished = row + kRows - pass.finished_rows;
-    if (finishing.has_rest && (unfinished >= kRowsPerFinish || row + kRows == pass.product.rows)) {
-      finish(finishing.rest, pass.finished_rows, unfinished, pass.product.columns);
-      pass.finished_rows += unfinished;
-    }
+    pass.finish_up_to(row + kRows);
   }
 }
 
@@ -153,10 +137,7 @@ void multiply(const PanelProduct& product, const Destination& destination) {
   static constexpr auto kFunctions = by_vectors<kFormat>(std::make_integer_sequence<int, kPanelVectors>());
   // The next panel's.
   destination.bias.at(0, product.columns).prefetch(1, product.columns);
-  Pass pass{product, Finishing(destination)};
-  pass.start =
-      product.is_first ? pass.finishing.bias : Rows<const float>{destination.output.data, destination.output.stride};
-  if (!product.is_last) pass.finishing = Finishing({.output = destination.output});
+  Pass pass(product, destination);
 
   const int64_t vectors = divide_up(product.columns, kLanes);
   const int64_t tiles =

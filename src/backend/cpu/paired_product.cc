@@ -14,7 +14,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "backend/cpu/finish-inl.h"
+#include "backend/cpu/pass-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace camshaft::cpu::HWY_NAMESPACE {
@@ -49,7 +49,6 @@ constexpr int most_tile_rows(int64_t vectors) { return vectors == 2 ? 8 : 7; }
 constexpr int kLeastTileRows = 5;
 // Rows are prepared in groups, whose sums are folded together.
 constexpr int kGroupRows = 4;
-constexpr int64_t kRowsPerFinish = 24;
 constexpr int kMostLinesPerGroup = 4;
 
 template <class D>
@@ -57,19 +56,26 @@ HWY_INLINE auto is_usual(D d, hn::Vec<D> squares) {
   return hn::And(hn::Gt(squares, hn::Set(d, kLeastSquares)), hn::Lt(squares, hn::Set(d, kMostSquares)));
 }
 
-/// Whether most weights in each row of a panel are of their column's size. Else a huge input that they should silence,
-/// or that a sparse matrix keeps to a few columns, would leave its rounding errors in all.
+/// Whether most weights in each row of a panel are of their column's size, and none is zero unless its whole column is.
+/// Else an input that they should silence, or keep to a few columns, would leave its rounding errors in all.
 bool has_dense_rows(const float* panel, int64_t depth, int64_t width, const float* sizes) {
   const int64_t columns = width - std::count(sizes, sizes + width, 0.0F);
   for (int64_t k = 0; k < depth && columns > 0; ++k, panel += width) {
-    int64_t count = 0;
+    int64_t usual = 0;
+    int64_t nonzero = 0;
     for (int64_t n = 0; n < width; n += kLanes) {
-      const F least = hn::Mul(hn::LoadU(kF, sizes + n), hn::Set(kF, kLeastUsualWeight));
-      count += hn::CountTrue(kF, hn::Gt(hn::Abs(hn::Load(kF, panel + n)), least));
+      const F size = hn::Abs(hn::Load(kF, panel + n));
+      usual += hn::CountTrue(kF, hn::Gt(size, hn::Mul(hn::LoadU(kF, sizes + n), hn::Set(kF, kLeastUsualWeight))));
+      nonzero += hn::CountTrue(kF, hn::Gt(size, hn::Zero(kF)));
     }
-    if (2 * count <= columns) return false;
+    if (2 * usual <= columns || nonzero < columns) return false;
   }
   return true;
+}
+
+/// Graphs that count or look up by a product rely on its being exact.
+bool has_only_whole_numbers(const float* x, int64_t count) {
+  return std::all_of(x, x + count, [](float weight) { return weight == std::trunc(weight); });
 }
 
 bool survey(const float* panel, int64_t depth, int64_t width, float* column_terms, float* column_sizes) {
@@ -92,7 +98,7 @@ bool survey(const float* panel, int64_t depth, int64_t width, float* column_term
     hn::StoreU(terms, kF, column_terms + n);
     hn::StoreU(hn::Sqrt(hn::Div(squares, hn::Set(kF, static_cast<float>(depth)))), kF, column_sizes + n);
   }
-  return has_dense_rows(panel, depth, width, column_sizes);
+  return !has_only_whole_numbers(panel, depth * width) && has_dense_rows(panel, depth, width, column_sizes);
 }
 
 void scale_columns(float* panel, int64_t depth, int64_t width, const float* factors) {
@@ -182,17 +188,6 @@ HWY_FLATTEN bool prepare(const LeftRows& source, int64_t rows, int64_t depth, fl
   return true;
 }
 
-/// What the tiles of one product share.
-struct Pass {
-  const PanelProduct& product;
-  Finishing finishing;
-  /// The bias or the earlier parts' sums.
-  Rows<const float> start;
-  const char* upcoming = nullptr;
-  int64_t upcoming_step = 0;
-  int64_t finished_rows = 0;
-};
-
 /// Two steps along the depth. Given intrinsics, the compiler would reorder them over the whole tile and run out of
 /// registers.
 template <bool kIsOpposite>
@@ -213,15 +208,9 @@ template <int kRows, int kVectors>
 class PairedTile {
  public:
   HWY_FLATTEN static void run(Pass& pass, int64_t first_row, int64_t end_row) {
-    const PanelProduct& product = pass.product;
-    const Finishing& finishing = pass.finishing;
     for (int64_t row = first_row; row < end_row; row += kRows) {
       run_one(pass, row);
-      const int64_t unfinished = row + kRows - pass.finished_rows;
-      if (finishing.has_rest && (unfinished >= kRowsPerFinish || row + kRows == product.rows)) {
-        finish(finishing.rest, pass.finished_rows, unfinished, product.columns);
-        pass.finished_rows += unfinished;
-      }
+      pass.finish_up_to(row + kRows);
     }
   }
 
@@ -331,10 +320,7 @@ void multiply(const PanelProduct& product, const Destination& destination) {
   // This panel's bias, and the next one's terms.
   destination.bias.prefetch(1, product.columns);
   Rows<const float>{product.column_terms + product.columns}.prefetch(1, kPanelVectors * kLanes);
-  Pass pass{product, Finishing(destination)};
-  pass.start =
-      product.is_first ? pass.finishing.bias : Rows<const float>{destination.output.data, destination.output.stride};
-  if (!product.is_last) pass.finishing = Finishing({.output = destination.output});
+  Pass pass(product, destination);
 
   const int64_t vectors = divide_up(product.columns, kLanes);
   const int64_t tiles = divide_up<int64_t>(product.rows, most_tile_rows(vectors));

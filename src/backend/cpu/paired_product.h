@@ -25,8 +25,8 @@ inline int64_t paired_row_stride(int64_t depth) { return ((depth + 2 + 15) / 16 
 
 struct PairedGemm {
   int64_t panel_width;
-  /// Writes the term and the root mean square of each of a packed panel's `width` columns. False if it is too sparse to
-  /// pair, or if some column is not finite or is too extreme to scale.
+  /// Writes the term and the root mean square of each of a packed panel's `width` columns. False if it holds only whole
+  /// numbers, if it is too sparse to pair, or if some column is not finite or is too extreme to scale.
   bool (*survey)(const float* panel, int64_t depth, int64_t width, float* column_terms, float* column_sizes);
   void (*scale_columns)(float* panel, int64_t depth, int64_t width, const float* factors);
   /// Joins the runs of each row, scales it to a root mean square near `size`, and puts its term and its inverse scale

@@ -130,6 +130,19 @@ TEST_P(EveryBackend, ProductKeepsUnevenWeightsAccurate) {
   expect_each_row_close(silences_an_input, GetParam(), x);
 }
 
+TEST_P(EveryBackend, ProductIsExactOnWholeNumbersAndZeros) {
+  const Model model = trace({f32(13, 256)}, [](const Values& in) -> Values {
+    const Value bits = cast(greater(in[0], scalar_like(in[0], 0.0)), kF32);
+    const Value counts = elementwise(Fn::kFloor, {random_weights(in[0], {256, 96}, 1, 5000)}) * 2.0 + 1.0;
+    // Every fourth column has weights only where the inputs are zero.
+    const Tensor blocks = random_tensor({256, 96}, 2);
+    for (int64_t i = 0; i < 100 * 96; i += 4) blocks.values<float>()[i] = 0;
+    const Value sums = matmul(pad(slice(in[0], 1, 0, 100), {0, 0}, {0, 156}), constant(in[0].module(), blocks));
+    return {cast(matmul(bits, counts), kI32), equal(sums, scalar_like(sums, 0.0))};
+  });
+  expect_matches_reference(model, GetParam(), one_input_each({{13, 256}}));
+}
+
 /// Multiplies the last axis of constant weights by zero, by tiny factors and by huge ones.
 Value with_uneven_columns(Value beside, const Sizes& shape, uint64_t seed) {
   constexpr std::array kFactors = {1.0F, 1e-6F, 0.0F, 3e4F, 0.1F};
