@@ -18,14 +18,16 @@ from onnx import helper, numpy_helper
 
 BLOCK = 32
 CODES = {"int8": np.int8, "fp8": ml_dtypes.float8_e4m3fn}
-BITS = {"w4": 4, "w8": 8}
+BITS = {"w4": 4, "w8": 8, "fp32-w4": 4}
+IN_FLOAT32 = ["fp32", "fp32-w4", "calibrated"]
 
 
 class Network:
-    """An ONNX graph of float16 values. In "w4" and "w8" only weights are quantized; in the rest, inputs too."""
+    """An ONNX graph. With BITS only weights are quantized; with CODES, what they multiply too."""
 
     def __init__(self, path: Path, format: str) -> None:
         self.path, self.format = path, format
+        self.real = np.dtype(np.float32 if format in IN_FLOAT32 else np.float16)
         self.graph = helper.make_graph([], path.stem, [], [])
 
     def node(self, kind: str, *inputs: str, outputs: int = 1, **attributes: Any) -> Any:
@@ -35,7 +37,9 @@ class Network:
 
     def input(self, *shape: int) -> str:
         self.graph.input.append(
-            helper.make_tensor_value_info(f"x{len(self.graph.input)}", onnx.TensorProto.FLOAT16, shape)
+            helper.make_tensor_value_info(
+                f"x{len(self.graph.input)}", helper.np_dtype_to_tensor_dtype(self.real), shape
+            )
         )
         return self.graph.input[-1].name
 
@@ -62,13 +66,13 @@ class Network:
     def rounded(self, x: str) -> str:
         if self.format not in CODES:
             return x
-        coding = self.constant(np.array(0.03, np.float16)), self.constant(np.zeros((), CODES[self.format]))
+        coding = self.constant(np.array(0.03, self.real)), self.constant(np.zeros((), CODES[self.format]))
         return self.node("DequantizeLinear", self.node("QuantizeLinear", x, *coding), *coding)
 
     def weights(self, axis: int, *shape: int) -> str:
         if self.format not in CODES:
-            return self.random(np.float16, 0.04, *shape)
-        codes, scales = self.random(CODES[self.format], 127, *shape), self.random(np.float16, 6e-4, shape[axis])
+            return self.random(self.real, 0.04, *shape)
+        codes, scales = self.random(CODES[self.format], 127, *shape), self.random(self.real, 6e-4, shape[axis])
         return self.node("DequantizeLinear", codes, scales, axis=axis)
 
     def linear(self, x: str, terms: int, columns: int) -> str:
@@ -76,16 +80,16 @@ class Network:
             return self.node("MatMul", x, self.weights(1, terms, columns))
         bits = BITS[self.format]
         codes = self.random(np.uint8, 255, columns, terms // BLOCK, BLOCK * bits // 8)
-        scales = self.random(np.float16, 0.14 / 2**bits, columns, terms // BLOCK)
+        scales = self.random(self.real, 0.14 / 2**bits, columns, terms // BLOCK)
         sizes = {"K": terms, "N": columns, "bits": bits, "block_size": BLOCK}
         return self.node("MatMulNBits", x, codes, scales, domain="com.microsoft", **sizes)
 
     def conv(self, x: str, channels: int, filters: int, size: int, stride: int = 1) -> str:
-        operands = self.weights(0, filters, channels, size, size), self.random(np.float16, 0.04, filters)
+        operands = self.weights(0, filters, channels, size, size), self.random(self.real, 0.04, filters)
         return self.node("Conv", x, *operands, strides=[stride] * 2, pads=[size // 2] * 4)
 
     def norm(self, x: str, width: int) -> str:
-        return self.node("RMSNormalization", x, self.random(np.float16, 1, width))
+        return self.node("RMSNormalization", x, self.random(self.real, 1, width))
 
     def save(self, outputs: list[str]) -> None:
         self.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
@@ -137,21 +141,32 @@ def resnet50(net: Network, batch: int) -> list[str]:
 
 
 ROWS: dict[str, tuple[Callable[[Network], list[str]], list[str]]] = {
-    "llama1b-1": (partial(llama1b, tokens=1), ["fp16", "w8", "w4"]),
+    "llama1b-1": (partial(llama1b, tokens=1), ["fp16", "w8", "w4", "fp32", "fp32-w4"]),
     "llama1b-64": (partial(llama1b, tokens=64), ["fp16", "w4"]),
     "mlp-4096": (partial(mlp, rows=4096), ["fp16", "w4", "int8", "fp8"]),
     "resnet50-1": (partial(resnet50, batch=1), ["fp16", "int8"]),
-    "resnet50-64": (partial(resnet50, batch=64), ["fp16", "int8"]),
+    "resnet50-64": (partial(resnet50, batch=64), ["fp16", "int8", "calibrated"]),
 }
 
 
-def export(folder: Path, row: str, format: str) -> list[str]:
+def calibrate(program: str, net: Network) -> Path:
+    shape = [dim.dim_value for dim in net.graph.input[0].type.tensor_type.shape.dim]
+    samples, engine = net.path.with_suffix(".npz"), net.path.with_suffix(".engine")
+    np.savez(samples, x0=np.random.default_rng(0).standard_normal((2, *shape), np.float32))
+    words = ["--device", "cuda", "--precision", "int8", "--calibration", str(samples), "-o", str(engine)]
+    subprocess.run([program, "build", net.path, *words], stdout=subprocess.PIPE, check=True)
+    return engine
+
+
+def export(program: str, folder: Path, row: str, format: str) -> list[str]:
     """Gives the arguments that time it."""
     net = Network(folder / f"{row}-{format}.onnx", format)
     net.save(ROWS[row][0](net))
     caches = [value.name for value in net.graph.input if value.type.tensor_type.shape.dim[-2].dim_param]
     shapes = [f"--shape={name}=1x8x128x64" for name in caches]
-    return [str(net.path), "--device", "cuda", "--precision", "fp16", "--in-place", "--runs", "100", "--json", *shapes]
+    model = calibrate(program, net) if format == "calibrated" else net.path
+    precision = [] if format in IN_FLOAT32 else ["--precision", "fp16"]
+    return [str(model), "--device", "cuda", *precision, "--in-place", "--runs", "100", "--json", *shapes]
 
 
 def bench(program: str, words: list[str]) -> float:
@@ -166,10 +181,10 @@ def main() -> None:
     arguments = parser.parse_args()
     cases = [(row, format) for row in arguments.rows for format in ROWS[row][1]]
     with TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
-        commands = list(pool.map(lambda case: export(Path(folder), *case), cases))
+        commands = list(pool.map(lambda case: export(arguments.camshaft, Path(folder), *case), cases))
         list(pool.map(partial(bench, arguments.camshaft), commands))  # Compiles all the kernels side by side.
         for (row, format), words in zip(cases, commands, strict=True):
-            print(f"{row:12} {format:5} {bench(arguments.camshaft, words):8.0f} us")
+            print(f"{row:12} {format:10} {bench(arguments.camshaft, words):8.0f} us")
 
 
 if __name__ == "__main__":

@@ -237,10 +237,17 @@ std::optional<Dequantized> quantized_weights(const Node& node) {
   return shape && element_count(*shape) > 0 ? as_dequantized(node.inputs[1]) : std::nullopt;
 }
 
+bool multiplies_signed_bytes(Module& module, const SupportQuery& support) {
+  const Value bytes = full(module, DType::kI8, {4, 4}, 1);
+  return support(integer_matmul(bytes, bytes, {}, {}).node()).has_kernel;
+}
+
 /// Integer products are fastest on unsigned inputs. If all readers take those, the signed codes are never stored.
-Value from_unsigned_codes(Value x) {
+/// Where signed ones are as fast, a zero point of 0 is kept, since padding with zeros costs nothing.
+Value from_unsigned_codes(Value x, const SupportQuery& support) {
   const std::optional<Dequantized> parts = x.is(Fn::kMul) ? as_per_tensor(x) : std::nullopt;
   if (!parts || parts->codes.dtype() != DType::kI8 || !parts->codes.is(Op::kCast)) return {};
+  if (!parts->zero && multiplies_signed_bytes(x.module(), support)) return {};
   const Value zero = flip_signedness(parts->zero ? parts->zero : scalar_like(parts->codes, 0.0));
   return (cast(flip_signedness(parts->codes), DType::kF32) - cast(zero, DType::kF32)) * parts->scale;
 }
@@ -300,8 +307,8 @@ void use_quantized_products(Module& module, const SupportQuery& support) {
     has_codes = has_codes || (node.op == Op::kCast && is_code(node.inputs[0].dtype()));
   });
   if (!has_codes) return;
-  replace_values(module,
-                 [&](Value x) { return x.is(Op::kCast) ? pooled_as_codes(x, support) : from_unsigned_codes(x); });
+  replace_values(
+      module, [&](Value x) { return x.is(Op::kCast) ? pooled_as_codes(x, support) : from_unsigned_codes(x, support); });
   rewrite(module, [&](const Node& node) -> std::optional<Values> {
     const std::vector<Node*>& nodes = module.current_graph().nodes;
     const std::optional<Dequantized> weights = quantized_weights(node);

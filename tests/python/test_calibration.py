@@ -41,11 +41,12 @@ def error_on_unseen_inputs(session):
     return np.linalg.norm(session.run(unseen)["y"] - expected) / np.linalg.norm(expected)
 
 
-def test_int8_quantizes_every_layer_and_shrinks_the_engine():
-    session = camshaft.Session(NETWORK, precision="int8", calibration=inputs(64))
+def test_int8_quantizes_every_layer_and_shrinks_the_engine(device):
+    session = camshaft.Session(NETWORK, device, precision="int8", calibration=inputs(64))
     assert session.calibration.layers == [("first", "int8"), ("second", "int8"), ("third", "int8")]
     assert 1e-3 < error_on_unseen_inputs(session) < 4e-2
-    assert len(session.serialize()) < 0.4 * len(NETWORK)
+    if device == "cpu":  # An engine for a GPU also holds machine code.
+        assert len(session.serialize()) < 0.4 * len(NETWORK)
 
 
 @pytest.mark.parametrize("tolerance", [1e-5, 3e-3, 2e-2, 0.2])
@@ -55,6 +56,21 @@ def test_the_tolerance_holds_on_unseen_inputs(device, tolerance):
     assert error_on_unseen_inputs(session) <= tolerance
     if tolerance == 0.2:
         assert "fp32" not in dict(session.calibration.layers).values()
+
+
+def test_a_gpu_takes_int8_for_large_layers_alone(device):
+    if device == "cpu":
+        pytest.skip("needs CAMSHAFT_TEST_CUDA")
+    model = parse(
+        "g (float[2048, 1024] x) => (float[2048, 64] y) { a = MatMul(x, large) b = Relu(a) y = MatMul(b, small) }",
+        names=["large", "relu", "small"],
+        large=weights(2048, 1024).T.copy(),
+        small=weights(64, 2048).T.copy(),
+    )
+    samples = {"x": RANDOM.standard_normal((2, 2048, 1024), np.float32)}
+    session = camshaft.Session(model, device, calibration=samples, tolerance=0.05)
+    assert session.calibration.layers == [("large", "int8"), ("small", "fp16")]
+    assert session.calibration.error <= 0.05
 
 
 def test_the_choices_survive_saving_and_pickling():

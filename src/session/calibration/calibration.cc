@@ -51,6 +51,14 @@ double work_of(const Node& layer) {
   return static_cast<double>(product(layer.types[0].shape).hint()) * static_cast<double>(depth.hint());
 }
 
+/// A smaller or shallower layer takes a GPU about as long to quantize for as to multiply in fp16.
+bool gains_from_int8_on_gpu(const Node& layer) {
+  constexpr double kLeastWork = 0x1p32;
+  constexpr double kLeastDepth = 768;
+  const auto results = static_cast<double>(product(layer.types[0].shape).hint());
+  return work_of(layer) >= std::max(kLeastWork, kLeastDepth * results);
+}
+
 /// By the id of a value, what its codes stand for.
 using DecodedValues = std::unordered_map<int, Value>;
 
@@ -75,12 +83,12 @@ std::optional<Values> with_decoded_operands(const Node& node, const DecodedValue
 
 class Calibrator {
  public:
-  Calibrator(const Engine& engine, const NamedData& samples)
+  Calibrator(const Engine& engine, const Calibration& calibration)
       : engine_(engine), module_(portable_module(engine)), layers_(layers_of(*module_)), int8_(layers_.size()) {
-    const std::vector<Sample> all = split_samples(engine, samples);
+    const std::vector<Sample> all = split_samples(engine, calibration.samples);
     for (size_t i = 0; i < all.size(); ++i) (i % 2 == 0 ? fitting_ : held_out_).push_back(all[i]);
     expected_ = run_samples(build(uniform(Format::kFull)), held_out_);
-    prepare_int8();
+    prepare_int8(calibration.tolerance && !engine.options().device.is_cpu());
   }
 
   /// As near to `format` as each layer can come.
@@ -145,15 +153,17 @@ class Calibrator {
   }
 
   /// Inputs are measured at the top level alone, since a region's values cannot be outputs.
-  void prepare_int8() {
+  void prepare_int8(bool takes_large_layers_only) {
     std::unique_ptr<Module> probe = portable_module(engine_);
     const std::vector<Node*> twins = layers_of(*probe);
     const std::vector<Node*> top_level = probe->main.nodes;
     std::map<int, std::vector<size_t>> readers;
     for (size_t i = 0; i < twins.size(); ++i) {
+      if (takes_large_layers_only && !gains_from_int8_on_gpu(*twins[i])) continue;
       if (can_quantize(*twins[i]) && std::ranges::count(top_level, twins[i]) > 0)
         readers[twins[i]->inputs[0].id()].push_back(i);
     }
+    if (readers.empty()) return;
     probe->main.results.clear();
     probe->output_names.clear();
     for (const auto& [id, layers] : readers)
@@ -238,7 +248,7 @@ CalibratedEngine calibrate(const Engine& engine, const Calibration& calibration)
   if (tolerance && (!std::isfinite(*tolerance) || *tolerance < 0))
     reject("tolerance: expected 0 or more, got {}", *tolerance);
   const EnclosingProgress progress({"calibrating"});
-  const Calibrator calibrator(engine, calibration.samples);
+  const Calibrator calibrator(engine, calibration);
   return calibrator.finish(tolerance ? calibrator.fastest_within(kMargin * *tolerance) : calibrator.fastest());
 }
 

@@ -1,4 +1,6 @@
 // One GPU can hold only one rank of NCCL, so that rank also plays its peer here.
+#include <dlfcn.h>
+
 #include "camshaft/communicator.h"
 #include "compiler/compiler.h"
 #include "cuda/gpu.h"
@@ -36,10 +38,7 @@ Model exchanges() {
   });
 }
 
-TEST(Nccl, ExchangesStayOnTheGpuAndInOrder) {
-  if (!has_gpu()) GTEST_SKIP() << "needs CAMSHAFT_TEST_CUDA";
-  const std::shared_ptr<GpuCommunicator> nccl =
-      create_nccl_communicator(*create_thread_communicators(1)[0], Device::cuda());
+void expect_exchanges_to_work(const std::shared_ptr<GpuCommunicator>& nccl) {
   EXPECT_EQ(std::tuple(nccl->rank(), nccl->size(), nccl->device()), std::tuple(0, 1, Device::cuda()));
 
   Context context = compile(exchanges()(), gpu_options()).create_context();
@@ -53,6 +52,21 @@ TEST(Nccl, ExchangesStayOnTheGpuAndInOrder) {
     EXPECT_TRUE(is_close(got[1], expected[1].reshaped({2, rows / 2, 33})));
     EXPECT_TRUE(got[2].identical_to(Tensor(DType::kF32, {2, rows, 33})));
   }
+}
+
+TEST(Nccl, ExchangesStayOnTheGpuAndInOrder) {
+  if (!has_gpu()) GTEST_SKIP() << "needs CAMSHAFT_TEST_CUDA";
+  expect_exchanges_to_work(create_nccl_communicator(*create_thread_communicators(1)[0], Device::cuda()));
+}
+
+TEST(Nccl, ACallersOwnCommunicatorServes) {
+  if (!has_gpu()) GTEST_SKIP() << "needs CAMSHAFT_TEST_CUDA";
+  void* library = dlopen("libnccl.so.2", RTLD_NOW);
+  ASSERT_NE(library, nullptr) << dlerror();
+  void* handle = nullptr;
+  ASSERT_EQ(reinterpret_cast<int (*)(void**, int, int*)>(dlsym(library, "ncclCommInitAll"))(&handle, 1, nullptr), 0);
+  expect_exchanges_to_work(wrap_nccl_communicator(handle));
+  EXPECT_EQ(reinterpret_cast<int (*)(void*)>(dlsym(library, "ncclCommDestroy"))(handle), 0);
 }
 
 TEST(Nccl, AnEngineOnAnotherDeviceIsRefused) {

@@ -96,6 +96,19 @@ def test_a_communicator_written_in_python(net):
     assert_close(run(context, net.feeds)[0], 11 * randn(3))
 
 
+def test_nccl_joins_the_ranks_of_another_communicator(net):
+    if net.device == "cpu":
+        pytest.skip("needs CAMSHAFT_TEST_CUDA")
+    nccl = trt.create_nccl_communicator(trt.create_thread_communicators(1)[0], net.device)
+    assert (nccl.rank, nccl.size) == (0, 1)
+    layer = net.add_dist_collective(net.input(randn(2)), Operation.ALL_GATHER, trt.ReduceOperation.NONE)
+    layer.num_ranks = 2
+    context = net.engine(layer).create_execution_context()
+    context.set_communicator(nccl)
+    with pytest.raises(trt.Error, match="do not fit a communicator of 1"):
+        run(context, net.feeds)
+
+
 def test_nccl_needs_a_gpu_and_a_communicator():
     with pytest.raises(trt.Error, match="expected a GPU"):
         trt.create_nccl_communicator(Echo(), "cpu")

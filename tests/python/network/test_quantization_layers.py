@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from network_harness import assert_close, dynamically_quantized, f32, quantized, randn, spread
+from network_harness import assert_close, dynamically_quantized, f32, quantized, randn, run, spread
 
 import camshaft as trt
 
@@ -45,6 +45,28 @@ def test_packed_four_bit_weights_have_the_first_element_in_the_low_half(net):
     packed = np.array([0x21, 0x8F, 0x07], np.uint8)
     weights = net.add_constant((5,), trt.Weights(trt.int4, packed.ctypes.data, 5)).get_output(0)
     assert_close(net.run(net.add_dequantize(weights, net.input(f32(2)))), [2, 4, -2, -16, 14])
+
+
+@pytest.mark.parametrize("real", [trt.float32, trt.float16], ids=lambda dtype: dtype.name)
+@pytest.mark.parametrize(
+    ("target", "scale_type", "block"),
+    [(trt.int4, None, 64), (trt.int8, None, 192), (trt.fp4, trt.fp8, 16), (trt.fp8, trt.e8m0, 32)],
+)
+def test_a_product_with_weights_in_blocks(net, real, target, scale_type, block):
+    x, codes = randn(2, 7, 192).astype(trt.nptype(real)), quantized(4 * randn(1, 350, 192), target)
+    scales = 2 ** np.round(randn(1, 350, 192 // block)) / 32
+    scale = net.constant(scales.astype(trt.nptype(scale_type or real)))
+    if scale_type == trt.fp8:
+        scale = net.add_dequantize(scale, net.constant(np.array(0.5, x.dtype)), real).get_output(0)
+        scales = 0.5 * scales
+    weights = net.add_dequantize(net.constant(codes.astype(trt.nptype(target))), scale, real).get_output(0)
+    product = net.add_matrix_multiply(net.input(x), trt.MatrixOperation.NONE, weights, trt.MatrixOperation.TRANSPOSE)
+    net.config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    engine = net.engine(product)
+    want = x.astype(np.float32) @ (codes * spread(scales, codes.shape))[0].T
+    assert_close(run(engine.create_execution_context(), net.feeds)[0], want, 1e-4 if real == trt.float32 else 4e-3)
+    steps = engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)
+    assert "block_matmul" in steps or (net.device == "cpu" and target in (trt.fp4, trt.fp8))
 
 
 def test_four_bit_inputs_are_packed(net):

@@ -22,10 +22,11 @@ constexpr int kRun = 8;
 constexpr int64_t kFewestChunkedChannels = 8;
 /// Single elements are fetched quickly only while the main loop is unrolled.
 constexpr int64_t kMostGatheredSteps = 6;
-/// Mapped taps are padded to whole steps, which wastes too much on fewer channels.
-constexpr int64_t kFewestMappedChannels = 17;
 constexpr int64_t kSmallestTile = 64;
 constexpr size_t kTunedPlans = 8;
+
+/// Mapped taps are padded to whole steps, which wastes too much on fewer channels.
+int64_t fewest_mapped_channels(DType operand) { return element_size(operand) == 1 ? 65 : 17; }
 
 bool is_patchwise(const WindowGeometry& windows) {
   const auto tiles_axis = [&](int axis) {
@@ -122,7 +123,8 @@ class GemmWriter {
     const int64_t channels = first_.channels();
     if (is_gathered(first_)) {
       problem_.fetch = Fetch::kElements;
-    } else if (!is_mappable(compilation.target, first_) || (first_.windows && channels < kFewestMappedChannels)) {
+    } else if (!is_mappable(compilation.target, first_) ||
+               (first_.windows && channels < fewest_mapped_channels(first_.operand))) {
       problem_.fetch = Fetch::kChunks;
     }
     const int64_t step = step_depth(first_.operand);
