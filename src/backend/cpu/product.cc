@@ -104,9 +104,16 @@ void multiply_in_parts(const Gemm& gemm, const PanelProduct& product, Upcoming u
 }
 
 struct ProductKernel::Plan {
-  int64_t rows = 0;
-  int64_t runs = 0;
-  int64_t depth = 0;
+  // As an aggregate it would be cleared and then filled from copies, which takes as long as a tiny product does.
+  Plan(const ProductKernel& kernel, const Frame& frame)
+      : rows(frame[kernel.rows_]),
+        runs(frame[kernel.runs_]),
+        depth(frame[kernel.depth_]),
+        destination(kernel.writer_.destination(frame)) {}
+
+  int64_t rows;
+  int64_t runs;
+  int64_t depth;
   PanelLayout panels;
   int64_t row_blocks = 1;
   int64_t panel_blocks = 1;
@@ -161,12 +168,11 @@ ProductKernel::ProductKernel(const Step& step, const Compilation& compilation, c
 bool ProductKernel::has_resident_weights() const { return packed_ != nullptr && packed_->size() <= kResidentFloats; }
 
 ProductKernel::Plan ProductKernel::plan(const Frame& frame) const {
-  Plan plan{.rows = frame[rows_], .runs = frame[runs_], .depth = frame[depth_]};
+  Plan plan(*this, frame);
   const int64_t batches = frame[batches_];
   if (batches == 0 || plan.rows == 0 || frame[columns_] == 0) return plan;
   const int threads = pool_of(frame).size();
   plan.panels = packed_ != nullptr ? packed_->panels : PanelLayout(gemm_, groups_, frame[columns_] / groups_, threads);
-  plan.destination = writer_.destination(frame);
 
   // A product with few rows takes as long as reading its weights does.
   const int64_t column_work = std::max<int64_t>(plan.runs * plan.depth, 1) * plan.panels.total_width();
@@ -276,9 +282,8 @@ const ProductKernel::RowBlock& ProductKernel::rows_of(const Frame& frame, const 
   auto& block = *reinterpret_cast<RowBlock*>(task.scratch);
   const int64_t index = task.batch * plan.rows + task.first_row;
   if (block.index == index) return block;
-  block = {index};
   const auto take_rows = [&](int64_t first, int64_t count) {
-    block.plain = left_rows(frame, task.batch, task.first_row + first, count, task.scratch + sizeof(RowBlock));
+    return left_rows(frame, task.batch, task.first_row + first, count, task.scratch + sizeof(RowBlock));
   };
   int64_t piece = task.rows;
   if (plan.pairs && task.rows >= kLeastPairedRows) {
@@ -291,13 +296,12 @@ const ProductKernel::RowBlock& ProductKernel::rows_of(const Frame& frame, const 
     bool pairs = pairing.size > 0;
     for (int64_t first = 0; first < task.rows && pairs; first += piece) {
       const int64_t count = std::min(piece, task.rows - first);
-      take_rows(first, count);
+      block.plain = take_rows(first, count);
       pairs = paired_->prepare(block.plain, count, plan.depth, pairing.size, paired.at(first, 0).data);
     }
     if (pairs) return block = {index, block.plain, {paired.data, paired.stride}};
   }
-  take_rows(0, task.rows);
-  return block;
+  return *new (&block) RowBlock{index, take_rows(0, task.rows)};
 }
 
 Upcoming ProductKernel::after(const Frame& frame, const Plan& plan, const Task& task, int64_t panel, int thread) const {
