@@ -21,9 +21,12 @@ struct OnnxNode {
   std::string op_type;
   /// The model's names for the layer's inputs: the node's own, then what its subgraphs read.
   std::vector<std::string> inputs;
-
-  const std::vector<int>& shape_inputs() const;
-  bool reads_only_shapes() const { return op_type == "Shape" || op_type == "Size"; }
+  std::vector<int> shape_inputs;
 };
+
+inline bool reads_only_shapes(std::string_view op_type) { return op_type == "Shape" || op_type == "Size"; }
+
+/// The inputs whose values decide a shape, with the weights that do so inside the node's subgraphs or function.
+std::vector<int> find_shape_inputs(const OnnxNode& layer);
 
 }  // namespace camshaft::network

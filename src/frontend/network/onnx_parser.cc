@@ -104,6 +104,7 @@ class Importer {
   Layer add_node(const onnx::Node& node) {
     network::OnnxNode options{model_, &node, node.op_type, node.inputs};
     add_captures(node, options.inputs);
+    options.shape_inputs = network::find_shape_inputs(options);
     LayerInputs inputs;
     for (const std::string& name : options.inputs) inputs.push_back(find(name));
     std::vector<std::string> outputs = node.outputs;

@@ -14,11 +14,12 @@ constexpr int64_t kMaxShapeTensorElements = 64;
 bool is_onnx(const LayerRecord& layer) { return layer.kind() == LayerKind::kOnnxNode; }
 
 const std::vector<int>& shape_inputs_of(const LayerRecord& layer) {
-  return is_onnx(layer) ? layer.options.as<OnnxNode>().shape_inputs() : type_of(layer.kind()).shape_inputs;
+  return is_onnx(layer) ? layer.options.as<OnnxNode>().shape_inputs : type_of(layer.kind()).shape_inputs;
 }
 
 bool reads_only_shapes(const LayerRecord& layer) {
-  return is_onnx(layer) ? layer.options.as<OnnxNode>().reads_only_shapes() : layer.kind() == LayerKind::kShape;
+  return is_onnx(layer) ? network::reads_only_shapes(layer.options.as<OnnxNode>().op_type)
+                        : layer.kind() == LayerKind::kShape;
 }
 
 class RoleFinder {

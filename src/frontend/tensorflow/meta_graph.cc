@@ -1,5 +1,7 @@
 #include "frontend/tensorflow/meta_graph.h"
 
+#include "base/naming_file.h"
+
 namespace camshaft::tf {
 namespace {
 
@@ -104,16 +106,14 @@ MetaGraph MetaGraph::read(const std::filesystem::path& folder, std::vector<std::
   }
   const std::shared_ptr<const Blob> blob = Blob::map(file);
   MetaGraph meta{.folder = std::filesystem::canonical(folder)};
-  try {
+  naming_file(file, [&] {
     meta.serialized = choose_meta_graph(repeated_field(blob->bytes(), 2), std::move(tags));
     meta.tags = tags_of(meta.serialized);
     meta.graph = GraphDef::parse(bytes_field(meta.serialized, 2), blob);
     meta.restorer_input = text_field(bytes_field(meta.serialized, 3), 1);
     meta.restorer = text_field(bytes_field(meta.serialized, 3), 3);
     read_entry_points(meta.serialized, meta);
-  } catch (const Error& error) {
-    fail(error.code(), "'{}': {}", file.string(), error.what());
-  }
+  });
   return meta;
 }
 

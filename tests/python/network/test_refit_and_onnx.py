@@ -193,6 +193,34 @@ def test_a_model_that_needs_a_fixed_shape_parses_and_builds_once_it_has_one(net)
     assert net.get_output(0).shape == (3,)
 
 
+def test_initializers_that_steer_a_branch_or_function_are_not_refittable(net):
+    def branch(op):
+        nodes = [helper.make_node("Neg", ["axes"], [f"{op}_axes"]), helper.make_node(op, ["loud", f"{op}_axes"], [op])]
+        return helper.make_graph(nodes, op, [], [helper.make_empty_tensor_value_info(op)])
+
+    opsets = [helper.make_opsetid("", 18), helper.make_opsetid("own", 1)]
+    body = [helper.make_node("Squeeze", ["a", "b"], ["c"])]
+    nodes = [
+        helper.make_node("Mul", ["x", "gain"], ["loud"]),
+        helper.make_node("If", ["flag"], ["z"], then_branch=branch("ReduceSum"), else_branch=branch("ReduceMax")),
+        helper.make_node("Drop", ["z", "dropped"], ["y"], domain="own"),
+    ]
+    x, values = randn(2, 6), {"axes": np.array([1]), "dropped": np.array([1]), "gain": f32(2)}
+    inputs = [
+        helper.make_tensor_value_info("x", TensorProto.FLOAT, x.shape),
+        helper.make_tensor_value_info("flag", TensorProto.BOOL, []),
+    ]
+    constants = [numpy_helper.from_array(value, name) for name, value in values.items()]
+    graph = helper.make_graph(nodes, "g", inputs, [helper.make_empty_tensor_value_info("y")], constants)
+    function = helper.make_function("own", "Drop", ["a", "b"], ["c"], body, opsets)
+    model = helper.make_model(graph, opset_imports=opsets, functions=[function])
+    assert trt.OnnxParser(net.network, net.log).parse(model.SerializeToString())
+    net.config.set_flag(trt.BuilderFlag.REFIT)
+    engine = net.engine()
+    assert trt.Refitter(engine).get_all_weights() == ["gain"]
+    assert_close(run(engine.create_execution_context(), {"x": x, "flag": np.array(True)})[0], 2 * x.sum(1))
+
+
 def test_initializers_that_steer_a_transform_are_not_refittable(net):
     x, steering = randn(2, 6, 1), {"length": np.array(4), "axis": np.array(1)}
     nodes = [helper.make_node("Mul", ["x", "gain"], ["loud"]), helper.make_node("DFT", ["loud", *steering], ["y"])]
