@@ -8,6 +8,7 @@
 #include "backend/cpu/conv_geometry.h"
 #include "backend/cpu/product.h"
 #include "backend/cpu/work_sharing.h"
+#include "base/convert.h"
 #include "passes/view.h"
 
 namespace camshaft::cpu {
@@ -174,6 +175,7 @@ void add_with_constant_filters(const Step& step, const Filters& filters, Compila
   if (is_narrow_conv(step, filters, compilation)) return add(make_narrow_conv_kernel);
   if (is_depthwise(filters, compilation)) return add(make_depthwise_kernel);
   if (groups_to_merge(filters, compilation.float_gemm().lanes) > 1) return add(make_merged_kernel);
+  if (suits_dilated_conv(step, filters)) return add(make_dilated_conv_kernel);
   if (suits_winograd(step, filters, compilation)) return add(make_winograd_kernel);
   const Gemm gemm = compilation.gemm_for(step, filters.depth());
   const View input = compilation.left_operand(step, step.inputs[0], gemm);
@@ -189,6 +191,14 @@ void add_with_integer_filters(const Step& step, const Filters& filters, Compilat
 }
 
 }  // namespace
+
+bool may_skip_padding(const Filters& filters) {
+  const bool is_whole = filters.constant.size() == element_count(filters.shape);
+  const Tensor weights = convert(
+      is_whole ? filters.constant : gather_strided(filters.constant, filters.shape, filters.strides, filters.offset),
+      DType::kF32);
+  return !choose_depthwise().has_extremes({static_cast<const float*>(weights.data())}, 1, weights.size());
+}
 
 void add_conv(const Step& step, Compilation& compilation) {
   const int64_t groups = step.node->attributes.integer("groups");

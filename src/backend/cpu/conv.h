@@ -9,6 +9,9 @@ bool is_narrow_conv(const Step& step, const Filters& filters, const Compilation&
 std::unique_ptr<Kernel> make_narrow_conv_kernel(const Step& step, const View& input, const Filters& filters,
                                                 Compilation& compilation);
 
+/// Whether all weights are finite, so that their products with the padding are zero.
+bool may_skip_padding(const Filters& filters);
+
 bool is_depthwise(const Filters& filters, const Compilation& compilation);
 std::unique_ptr<Kernel> make_depthwise_kernel(const Step& step, const View& input, const Filters& filters,
                                               Compilation& compilation);
@@ -16,6 +19,14 @@ std::unique_ptr<Kernel> make_depthwise_kernel(const Step& step, const View& inpu
 bool suits_winograd(const Step& step, const Filters& filters, const Compilation& compilation);
 std::unique_ptr<Kernel> make_winograd_kernel(const Step& step, const View& input, const Filters& filters,
                                              Compilation& compilation);
+
+bool suits_dilated_conv(const Step& step, const Filters& filters);
+std::unique_ptr<Kernel> make_dilated_conv_kernel(const Step& step, const View& input, const Filters& filters,
+                                                 Compilation& compilation);
+
+/// One kernel for a convolution of a few channels at the front of `steps`, and for the change of layout before it.
+/// Returns how many steps it took, which may be none.
+size_t add_stem(std::span<const Step> steps, Compilation& compilation);
 
 /// One kernel for a depthwise convolution and its neighbours at the front of `steps`: the pointwise product before it,
 /// and the pointwise product or the sum over pixels after it. Returns how many steps it took, which may be none.

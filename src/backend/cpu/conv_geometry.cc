@@ -1,5 +1,7 @@
 #include "backend/cpu/conv_geometry.h"
 
+#include <algorithm>
+
 namespace camshaft::cpu {
 
 Dim pixel_stride(const View& images) {
@@ -10,6 +12,16 @@ Dim pixel_stride(const View& images) {
   return images.shape[3];
 }
 
+ConvAxis typical_axis(const Step& step, int axis) {
+  const Attributes& attributes = step.node->attributes;
+  return {.taps = step.inputs[1].shape[axis + 1].value(),
+          .stride = attributes.integers("strides")[axis],
+          .dilation = attributes.integers("dilations")[axis],
+          .padding = attributes.dims("padding")[axis].hint(),
+          .input = step.inputs[0].shape[axis + 1].hint(),
+          .output = std::clamp<int64_t>(attributes.dims("output")[axis].hint(), 1, 1 << 20)};
+}
+
 ConvGeometry::ConvGeometry(const Step& step, const View& input, SizeTable& sizes)
     : buffer_(input.buffer),
       offset_(sizes.add(input.offset)),
@@ -17,9 +29,7 @@ ConvGeometry::ConvGeometry(const Step& step, const View& input, SizeTable& sizes
       count_(sizes.add(input.shape[0])) {
   const Attributes& attributes = step.node->attributes;
   for (int axis = 0; axis < 2; ++axis) {
-    axes_[axis] = {.fixed = {.taps = step.inputs[1].shape[axis + 1].value(),
-                             .stride = attributes.integers("strides")[axis],
-                             .dilation = attributes.integers("dilations")[axis]},
+    axes_[axis] = {.fixed = typical_axis(step, axis),
                    .padding = sizes.add(attributes.dims("padding")[axis]),
                    .input = sizes.add(input.shape[axis + 1]),
                    .output = sizes.add(step.node->types[0].shape[axis + 1])};

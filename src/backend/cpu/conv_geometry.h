@@ -60,6 +60,9 @@ class ConvGeometry {
   SizeRef count_;
 };
 
+/// The height (0) or the width (1) of a convolution step at its typical sizes, with at least one output.
+ConvAxis typical_axis(const Step& step, int axis);
+
 /// The distance between neighbouring pixels of [N, H, W, C].
 Dim pixel_stride(const View& images);
 

@@ -1,10 +1,8 @@
 #include <algorithm>
-#include <cmath>
 
 #include "backend/cpu/conv.h"
 #include "backend/cpu/depthwise_math.h"
 #include "backend/cpu/work_sharing.h"
-#include "base/convert.h"
 
 namespace camshaft::cpu {
 namespace {
@@ -64,20 +62,13 @@ class DepthwiseKernel final : public Kernel {
   DepthwiseMath math_;
 };
 
-/// The kernels skip the padding, which is right only if its products with the weights are zero.
-bool is_finite(const Filters& filters) {
-  const Tensor weights =
-      convert(gather_strided(filters.constant, filters.shape, filters.strides, filters.offset), DType::kF32);
-  return std::ranges::all_of(weights.values<float>(), [](float weight) { return std::isfinite(weight); });
-}
-
 }  // namespace
 
 bool is_depthwise(const Filters& filters, const Compilation& compilation) {
   const int64_t lanes = compilation.float_gemm().lanes;
   const int64_t group_size = filters.shape[3];
   return filters.shape[0] == filters.groups * group_size && lanes % group_size == 0 && filters.shape[0] >= lanes &&
-         is_finite(filters);
+         may_skip_padding(filters);
 }
 
 std::unique_ptr<Kernel> make_depthwise_kernel(const Step& step, const View& input, const Filters& filters,

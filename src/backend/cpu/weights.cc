@@ -104,7 +104,8 @@ PanelLayout PanelLayout::for_pairing(Gemm gemm, const PairedGemm& paired, int64_
 
 const PackedWeights& WeightStore::pack(const Filters& filters, const Gemm& gemm, FilterTransform transform,
                                        const std::function<void(const Tensor&)>& release) {
-  const Sizes key = key_of(filters, static_cast<int64_t>(gemm.format), transform.taps);
+  Sizes key = key_of(filters, static_cast<int64_t>(gemm.format), transform.taps);
+  key.push_back(gemm.panel_width);
   if (const auto found = packed_.find(key); found != packed_.end()) return found->second;
 
   const Filters source = expand(filters);

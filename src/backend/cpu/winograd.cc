@@ -34,14 +34,10 @@ TileSide side_of(const ConvAxis& axis, int64_t index) {
   return {first, std::min(kWinogradOutputs, divide_up(axis.output - first, axis.dilation))};
 }
 
-int64_t typical_outputs(const Step& step, int axis) {
-  return std::clamp<int64_t>(step.node->attributes.dims("output")[axis].hint(), 1, 1 << 20);
-}
-
 /// In one image.
 int64_t typical_tiles(const Step& step) {
   const int64_t dilation = step.node->attributes.integers("dilations")[0];
-  return tiles_along(typical_outputs(step, 0), dilation) * tiles_along(typical_outputs(step, 1), dilation);
+  return tiles_along(typical_axis(step, 0).output, dilation) * tiles_along(typical_axis(step, 1).output, dilation);
 }
 
 struct Tile {
@@ -265,7 +261,7 @@ bool suits_winograd(const Step& step, const Filters& filters, const Compilation&
   }
   // Transforming the filters costs as much as two more tiles.
   const int64_t products = (typical_tiles(step) + 2) * kWinogradPoints;
-  const int64_t direct = typical_outputs(step, 0) * typical_outputs(step, 1) * kWinogradTaps /
+  const int64_t direct = typical_axis(step, 0).output * typical_axis(step, 1).output * kWinogradTaps /
                          compilation.gemm_for(step, filters.depth()).depth_per_float();
   return products * 5 <= direct * 4;
 }

@@ -226,6 +226,7 @@ struct ConvCase {
 TEST_P(EveryBackend, ConvolutionTakesAnyImageSize) {
   const ConvCase cases[] = {
       {"stem", 3, {20, {7, 7}, padded(3, 2)}},
+      {"grey stem", 1, {16, {3, 2}, {.strides = {2, 1}, .before = {0, 3}, .after = {4, 0}}}},
       {"patches", 3, {33, {4, 4}, padded(0, 4)}},
       {"strided", 35, {17, {3, 3}, padded(1, 2)}},
       {"dilated", 5, {9, {3, 2}, padded(4, 1, 3)}},
@@ -290,6 +291,32 @@ TEST_P(EveryBackend, ConvolutionOfSmallFixedImagesTakesAnyBatch) {
       return Values{convolve(in[0], {.outputs = 42, .groups = groups})};
     });
     expect_matches_reference(model, GetParam(), one_input_each({{1, side, side, channels}, {7, side, side, channels}}));
+  }
+}
+
+TEST_P(EveryBackend, FirstConvolutionReadsPlanesOfChannels) {
+  for (const Filter& filter : {Filter{32, {3, 3}, padded(1, 2)}, {13, {5, 5}, padded(2)}, {64, {7, 7}, padded(3, 2)}}) {
+    const Model model = trace({f32("n", 3, "h", "w")},
+                              [&](const Values& in) { return Values{relu(convolve(move_axis(in[0], 1, 3), filter))}; });
+    expect_matches_reference(model, GetParam(), one_input_each({{1, 3, 1, 1}, {3, 3, 9, 7}, {1, 3, 23, 61}}));
+  }
+  const Model model = trace({f32("n", "h", 31, 3)}, [](const Values& in) {
+    return with_each_epilogue([&](uint64_t seed) { return convolve(in[0], {32}, seed); });
+  });
+  expect_matches_reference(model, GetParam(), one_input_each({{2, 5, 31, 3}}));
+}
+
+TEST_P(EveryBackend, ConvolutionTakesTapsThatLieMostlyOutside) {
+  const ConvCase cases[] = {
+      {"some taps inside", 35, {70, {3, 3}, padded(12, 1, 12)}},
+      {"only the middle inside", 520, {9, {3, 3}, padded(24, 1, 24)}},
+      {"strided and grouped", 64, {34, {2, 3}, padded(14, 2, 11), 2}},
+  };
+  for (const ConvCase& c : cases) {
+    SCOPED_TRACE(c.name);
+    const Model model = trace({f32("n", 17, 19, c.channels)},
+                              [&](const Values& in) { return Values{relu(convolve(in[0], c.filter))}; });
+    expect_matches_reference(model, GetParam(), one_input_each({{2, 17, 19, c.channels}}));
   }
 }
 
