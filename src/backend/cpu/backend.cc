@@ -72,8 +72,12 @@ size_t add_first_steps(std::span<const Step> steps, Compilation& compilation) {
     return 1;
   }
   if (const size_t count = add_block_matmuls(steps, compilation)) return count;
-  if (const size_t count = add_stem(steps, compilation)) return count;
-  if (const size_t count = add_depthwise_block(steps, compilation)) return count;
+  const std::optional<StemSteps> stem = find_stem(steps, compilation);
+  if (const size_t count = add_depthwise_block(steps, stem, compilation)) return count;
+  if (stem) {
+    add_stem(*stem, compilation);
+    return stem->steps.size();
+  }
   if (steps.size() > 1 && try_add_matmul_with_prologue(steps[0], steps[1], compilation)) return 2;
   add_step(steps[0], compilation);
   return 1;

@@ -19,7 +19,7 @@ ConvAxis typical_axis(const Step& step, int axis) {
           .dilation = attributes.integers("dilations")[axis],
           .padding = attributes.dims("padding")[axis].hint(),
           .input = step.inputs[0].shape[axis + 1].hint(),
-          .output = std::clamp<int64_t>(attributes.dims("output")[axis].hint(), 1, 1 << 20)};
+          .output = std::clamp<int64_t>(step.node->types[0].shape[axis + 1].hint(), 1, 1 << 20)};
 }
 
 ConvGeometry::ConvGeometry(const Step& step, const View& input, SizeTable& sizes)

@@ -19,8 +19,9 @@ constexpr int64_t kStepPixels = 112;
 // More weights than this do not stay in the cache from step to step, so steps are longer and fetch them again.
 constexpr int64_t kResidentFloats = 96 * 1024;
 
-/// The steps of a block. All but `depthwise` may be absent.
+/// The steps of a block. All but `depthwise` may be absent, and a stem stands in for the expansion.
 struct BlockSteps {
+  const StemSteps* stem = nullptr;
   const Step* expansion = nullptr;
   const Step* depthwise = nullptr;
   const Step* projection = nullptr;
@@ -94,6 +95,10 @@ class DepthwiseBlockKernel final : public Kernel {
         math_(choose_depthwise()),
         input_(input, compilation.context()),
         totals_(totals) {
+    if (steps.stem != nullptr) {
+      stem_ = make_stem(*steps.stem, compilation);
+      stem_writer_.emplace(*steps.stem->steps.back(), compilation.context());
+    }
     if (steps.expansion != nullptr) expansion_.emplace(*steps.expansion, compilation);
     if (steps.projection != nullptr) projection_.emplace(*steps.projection, compilation);
   }
@@ -145,9 +150,10 @@ class DepthwiseBlockKernel final : public Kernel {
   int64_t wide_stride() const { return round_up<int64_t>(channels_, kAlignment / sizeof(float)); }
 
   Plan plan(const Frame& frame) const {
-    Plan plan{.images = expansion_ ? geometry_.layout(frame) : geometry_.images(frame)};
+    Plan plan{.images = expansion_ || stem_ ? geometry_.layout(frame) : geometry_.images(frame)};
     const auto& [pixels, count, y, x] = plan.images;
     if (expansion_) plan.expanded = expansion_->writer.destination(frame);
+    if (stem_) plan.expanded = stem_writer_->destination(frame);
     if (projection_) plan.projected = projection_->writer.destination(frame);
     plan.convolved = writer_.destination(frame);
 
@@ -162,25 +168,32 @@ class DepthwiseBlockKernel final : public Kernel {
     const int64_t wanted_pixels = keeps_weights(plan) && plan.shares == 1 ? kStepPixels : 2 * kStepPixels;
     // Two rows share most of their input, but their expansion would not fit the cache.
     const int64_t wanted_rows =
-        std::max<int64_t>(divide_up(wanted_pixels, std::max<int64_t>(x.output, 1)), expansion_ ? 1 : 2);
+        std::max<int64_t>(divide_up(wanted_pixels, std::max<int64_t>(x.output, 1)), expansion_ ? 1
+                                                                                    : stem_    ? Stem::kBandRows
+                                                                                               : 2);
     plan.step_rows = divide_up(band_rows, divide_up(band_rows, wanted_rows));
+    lay_out_scratch(frame, plan, /*has_one_step=*/plan.step_rows == band_rows);
+    return plan;
+  }
+
+  void lay_out_scratch(const Frame& frame, Plan& plan, bool has_one_step) const {
+    const auto& [pixels, count, y, x] = plan.images;
     const int64_t step_pixels = projection_ ? plan.step_rows * x.output : 0;
     int64_t prepared = 0;
-    if (expansion_) {
+    if (expansion_ || stem_) {
       const int64_t input_rows = std::min((plan.step_rows - 1) * y.stride + y.span(), y.input);
       plan.ring_rows = std::bit_ceil<uint64_t>(input_rows);
+      const int64_t ring_floats = plan.ring_rows * x.input * (stem_ ? wide_stride() : expansion_->gemm.panel_width);
       // A band of one step needs nothing of a panel once that is convolved.
-      if (plan.step_rows < band_rows) plan.ring_floats = plan.ring_rows * x.input * expansion_->gemm.panel_width;
-      plan.prepared_offset = plan.ring_floats * (divide_up(panel_count(), plan.shares) - 1) +
-                             plan.ring_rows * x.input * expansion_->gemm.panel_width;
-      prepared = expansion_->room(input_rows * x.input);
+      plan.ring_floats = has_one_step ? 0 : ring_floats;
+      plan.prepared_offset = plan.ring_floats * (divide_up(panel_count(), plan.shares) - 1) + ring_floats;
+      prepared = stem_ ? stem_->scratch_floats(frame, input_rows) : expansion_->room(input_rows * x.input);
     }
     if (projection_) prepared = std::max({prepared, projection_->room(step_pixels), step_pixels * wide_stride() / 2});
     plan.wide_offset = plan.prepared_offset + round_up<int64_t>(prepared, kAlignment / sizeof(float));
     plan.sums_offset = plan.wide_offset + step_pixels * wide_stride();
     const int64_t sums = projection_ ? step_pixels * projection_->gemm.panel_width : 0;
     plan.scratch = queue_of(frame).scratch((plan.sums_offset + sums) * sizeof(float));
-    return plan;
   }
 
   bool keeps_weights(const Plan& plan) const {
@@ -226,7 +239,8 @@ class DepthwiseBlockKernel final : public Kernel {
         plan.convolved.bias.at(0, panel.first_column).prefetch(1, panel.columns);
       }
       const DepthwiseInput input =
-          rows_of(plan, part, narrow, position, scratch + (position - part.first_panel) * plan.ring_floats);
+          stem_ ? stem_rows(frame, plan, part, scratch)
+                : rows_of(plan, part, narrow, position, scratch + (position - part.first_panel) * plan.ring_floats);
       Destination to = plan.convolved.at(pixel, panel.first_column);
       if (projection_) to.output = wide.at(0, panel.first_column);
       patch.channels = panel.columns;
@@ -271,15 +285,32 @@ class DepthwiseBlockKernel final : public Kernel {
     const Upcoming upcoming = position + 1 < part.end_panel ? expansion_->panel_at(position + 1)
                               : projection_                 ? projection_->panel_at(0)
                                                             : part.following;
-    for (int64_t row = part.first_input, count = 0; row < part.end_input && images.x.input > 0; row += count) {
-      const int64_t place = row & (plan.ring_rows - 1);
-      count = std::min(part.end_input - row, plan.ring_rows - place);
-      Destination to = plan.expanded.at((part.image * images.y.input + row) * images.x.input, panel.first_column);
-      to.output = expanded.at(place * images.x.input, 0);
+    return fill_ring(plan, part, panel, expanded, [&](int64_t row, int64_t count, const Destination& to) {
       expansion_->multiply(narrow.from((row - part.first_input) * images.x.input), count * images.x.input, position,
                            part.fetches ? upcoming : Upcoming(), to);
+    });
+  }
+
+  DepthwiseInput stem_rows(const Frame& frame, const Plan& plan, const Part& part, float* scratch) const {
+    return fill_ring(
+        plan, part, panel_at(0), {scratch, wide_stride()}, [&](int64_t row, int64_t count, const Destination& to) {
+          stem_->convolve(frame, part.image * plan.images.y.input + row, count, to, scratch + plan.prepared_offset);
+        });
+  }
+
+  /// Calls `compute(row, count, destination)` on the part's new input rows, in stretches that do not wrap around.
+  template <class Compute>
+  static DepthwiseInput fill_ring(const Plan& plan, const Part& part, const Panel& panel, Rows<float> ring,
+                                  Compute compute) {
+    const auto& [pixels, images, y, x] = plan.images;
+    for (int64_t row = part.first_input, count = 0; row < part.end_input && x.input > 0; row += count) {
+      const int64_t place = row & (plan.ring_rows - 1);
+      count = std::min(part.end_input - row, plan.ring_rows - place);
+      Destination to = plan.expanded.at((part.image * y.input + row) * x.input, panel.first_column);
+      to.output = ring.at(place * x.input, 0);
+      compute(row, count, to);
     }
-    return {{expanded.data, expanded.stride}, plan.ring_rows - 1};
+    return {{ring.data, ring.stride}, plan.ring_rows - 1};
   }
 
   void project(const Frame& frame, const Plan& plan, const Part& part, int64_t pixel, int64_t pixels,
@@ -312,6 +343,8 @@ class DepthwiseBlockKernel final : public Kernel {
   DepthwiseMath math_;
   ViewRef input_;
   BufferId totals_;
+  std::unique_ptr<Stem> stem_;
+  std::optional<ResultWriter> stem_writer_;
   std::optional<Pointwise> expansion_;
   std::optional<Pointwise> projection_;
 };
@@ -374,8 +407,10 @@ std::optional<Step> sum_of_totals(Step step, const View& stored, const Shape& re
 
 }  // namespace
 
-size_t add_depthwise_block(std::span<const Step> steps, Compilation& compilation) {
-  const size_t middle = steps[0].kind == Step::Kind::kMatMul ? 1 : 0;
+size_t add_depthwise_block(std::span<const Step> steps, const std::optional<StemSteps>& stem,
+                           Compilation& compilation) {
+  const bool expands = steps[0].kind == Step::Kind::kMatMul;
+  const size_t middle = stem ? stem->steps.size() : expands ? 1 : 0;
   if (middle >= steps.size() || steps[middle].kind != Step::Kind::kConv) return 0;
   const Step& depthwise = steps[middle];
   const View& images = depthwise.inputs[0];
@@ -386,16 +421,18 @@ size_t add_depthwise_block(std::span<const Step> steps, Compilation& compilation
       compilation.dtype_of(images) != DType::kF32)
     return 0;
   const std::optional<View> stored = stored_matrix(depthwise, compilation);
-  if (!stored || (middle == 1 && !is_expansion(steps[0], depthwise, compilation))) return 0;
+  if (!stored || (expands && !is_expansion(steps[0], depthwise, compilation))) return 0;
+  if (stem && !is_only_reader(images, stored_matrix(steps[middle - 1], compilation), compilation)) return 0;
 
-  BlockSteps block{.expansion = middle == 1 ? steps.data() : nullptr, .depthwise = &depthwise};
+  BlockSteps block{
+      .stem = stem ? &*stem : nullptr, .expansion = expands ? steps.data() : nullptr, .depthwise = &depthwise};
   std::optional<Step> sum;
   if (middle + 1 < steps.size()) {
     const Step& next = steps[middle + 1];
     const int64_t overlap =
         block.expansion != nullptr ? filters->shape[1] - depthwise.node->attributes.integers("strides")[0] : 0;
     if (is_pointwise(next, compilation) && is_only_reader(next.inputs[0], stored, compilation) &&
-        suits_bands(depthwise.result_shape[1].hint(), overlap, steps[0].inputs[0].shape.back().hint(),
+        suits_bands(depthwise.result_shape[1].hint(), overlap, expands ? steps[0].inputs[0].shape[1].hint() : 0,
                     compilation.threads())) {
       block.projection = &next;
     }
@@ -403,13 +440,14 @@ size_t add_depthwise_block(std::span<const Step> steps, Compilation& compilation
   }
   std::vector<const Step*> covered = {block.expansion, block.depthwise, block.projection};
   std::erase(covered, nullptr);
+  if (stem) covered.insert(covered.begin(), stem->steps.begin(), stem->steps.end());
   if (covered.size() == 1 && !sum) return 0;
 
   const CompileContext& context = compilation.context();
-  const View input = middle == 0
-                         ? images
-                         : compilation.left_operand(steps[0], steps[0].inputs[0],
-                                                    compilation.gemm_for(steps[0], steps[0].inputs[0].shape[1]));
+  const View input = stem       ? stem->input
+                     : !expands ? images
+                                : compilation.left_operand(steps[0], steps[0].inputs[0],
+                                                           compilation.gemm_for(steps[0], steps[0].inputs[0].shape[1]));
   const BufferId totals =
       sum ? context.schedule.add_temporary(DType::kF32, images.shape[0] * compilation.threads() * filters->shape[0])
           : -1;

@@ -13,11 +13,13 @@ struct Requantization;
 
 /// vector_math-inl.h applies these.
 struct Activation {
-  enum class Kind : uint8_t { kNone, kClamp, kSilu, kGelu, kGeluTanh, kHardSwish };
+  enum class Kind : uint8_t { kNone, kClamp, kSilu, kGelu, kGeluTanh, kHardSwish, kLeaky };
   Kind kind = Kind::kNone;
   /// The bounds of kClamp, which keeps NaN. Either may be infinite.
   float low = 0;
   float high = 0;
+  /// What kLeaky multiplies negative numbers by.
+  float slope = 0;
 };
 
 /// A float32 matrix in a buffer, with stride 1 along its rows.

@@ -72,7 +72,21 @@ Activation EpilogueReader::take_gate() {
   return {};
 }
 
+Activation EpilogueReader::take_leaky() {
+  const int start = position_;
+  const auto [condition, negative, x] = at(start).operands;
+  const Instruction& test = at(condition);
+  const bool tests_sign = test.kind == Instruction::Kind::kApply && test.fn == Fn::kLess && test.operands[0] == x &&
+                          at(test.operands[1]).kind == Instruction::Kind::kLiteral && at(test.operands[1]).real == 0;
+  position_ = negative;
+  const float slope = take_literal(Fn::kMul, 1);
+  if (tests_sign && position_ == x) return {.kind = Activation::Kind::kLeaky, .slope = slope};
+  position_ = start;
+  return {};
+}
+
 Activation EpilogueReader::take_activation() {
+  if (is_applied(Fn::kSelect)) return take_leaky();
   if (is_applied(Fn::kGelu) || is_applied(Fn::kGeluTanh)) {
     const Activation gelu{is_applied(Fn::kGelu) ? Activation::Kind::kGelu : Activation::Kind::kGeluTanh};
     position_ = at(position_).operands[0];

@@ -48,6 +48,8 @@ class EpilogueReader {
   bool is_hard_sigmoid_of(int x, float factor);
   /// x times a function of x.
   Activation take_gate();
+  /// x < 0 ? x * slope : x.
+  Activation take_leaky();
 };
 
 }  // namespace camshaft::cpu

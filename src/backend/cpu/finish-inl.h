@@ -125,6 +125,9 @@ HWY_NOINLINE HWY_FLATTEN inline void finish(const Destination& to, int64_t first
     case kHardSwish:
       activate_each<kHardSwish>(sums, rows, columns, to.activation);
       break;
+    case kLeaky:
+      activate_each<kLeaky>(sums, rows, columns, to.activation);
+      break;
   }
   combine_each<false>(sums, rows, columns, to.late_residual.at(first_row, 0));
 }

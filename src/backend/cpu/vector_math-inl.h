@@ -242,6 +242,8 @@ HWY_INLINE V activate(D d, V x, const Activation& activation) {
       return gelu_tanh(d, x);
     case Activation::Kind::kHardSwish:
       return hard_swish(d, x);
+    case Activation::Kind::kLeaky:
+      return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::Mul(x, hn::Set(d, activation.slope)), x);
   }
   return x;
 }

@@ -10,7 +10,9 @@ namespace camshaft::cpu {
 namespace {
 
 // Enough tiles to hide the fetching or transforming of filters.
-constexpr int64_t kBlockTiles = 25;
+constexpr int64_t kBlockTiles = 42;
+// With fewer in an image, transformed filters would take longer to fetch than to make.
+constexpr int64_t kLeastTilesAhead = 26;
 // With fewer channels, the transforms cost what the products save.
 constexpr int64_t kLeastChannels = 16;
 // Larger filters would not stay in the cache once they are transformed.
@@ -36,8 +38,9 @@ TileSide side_of(const ConvAxis& axis, int64_t index) {
 
 /// In one image.
 int64_t typical_tiles(const Step& step) {
-  const int64_t dilation = step.node->attributes.integers("dilations")[0];
-  return tiles_along(typical_axis(step, 0).output, dilation) * tiles_along(typical_axis(step, 1).output, dilation);
+  const ConvAxis y = typical_axis(step, 0);
+  const ConvAxis x = typical_axis(step, 1);
+  return tiles_along(y.output, y.dilation) * tiles_along(x.output, x.dilation);
 }
 
 struct Tile {
@@ -167,7 +170,10 @@ class WinogradKernel final : public Kernel {
       transformed_group = panel.group;
       const Spectra sums =
           multiply(block, panel, position + 1 < end ? packed_->of(packed_->panels[position + 1]) : following);
-      for (int64_t i = 0; i < block.tiles; ++i) write_tile(block, memory.tiles[i], panel, sums.from_tile(i));
+      for (int64_t i = 0; i < block.tiles; ++i) {
+        if (i + 1 < block.tiles) prefetch_tile(block, memory.tiles[i + 1], panel);
+        write_tile(block, memory.tiles[i], panel, sums.from_tile(i));
+      }
     }
   }
 
@@ -193,16 +199,27 @@ class WinogradKernel final : public Kernel {
     return sums;
   }
 
+  static void prefetch_tile(const Block& block, const Tile& tile, const Panel& panel) {
+    const auto& [pixels, count, y, x] = block.images;
+    for (int64_t i = 0; i < tile.y.count; ++i) {
+      const int64_t pixel = (tile.image * y.output + tile.y.first + i * y.dilation) * x.output + tile.x.first;
+      const Destination row = block.destination.at(pixel, panel.first_column).thinned(x.dilation);
+      row.output.prefetch(tile.x.count, panel.columns);
+      row.residual.prefetch(tile.x.count, panel.columns);
+    }
+  }
+
   void write_tile(const Block& block, const Tile& tile, const Panel& panel, const Spectra& sums) const {
     const auto& [pixels, count, y, x] = block.images;
     const int64_t first = (tile.image * y.output + tile.y.first) * x.output + tile.x.first;
     const Rows<float> results{block.memory.results, panel.width};
-    // Both axes have the same dilation.
-    const bool is_right = writer_.is_direct() ? math_.transform_output(
-                                                    sums, panel.columns, tile.y.count, tile.x.count, x.output,
-                                                    block.destination.at(first, panel.first_column).thinned(x.dilation))
-                                              : math_.transform_output(sums, panel.columns, tile.y.count, tile.x.count,
-                                                                       kWinogradOutputs, {.output = results});
+    const int64_t row_pixels = x.output * y.dilation;
+    const bool is_right =
+        writer_.is_direct()
+            ? math_.transform_output(sums, panel.columns, tile.y.count, tile.x.count, row_pixels / x.dilation,
+                                     block.destination.at(first, panel.first_column).thinned(x.dilation))
+            : math_.transform_output(sums, panel.columns, tile.y.count, tile.x.count, kWinogradOutputs,
+                                     {.output = results});
     if (is_right && writer_.is_direct()) return;
     if (!is_right) convolve_directly(block, tile, panel, results);
     const int64_t neighbours = x.dilation == 1 ? tile.x.count : 1;
@@ -210,7 +227,7 @@ class WinogradKernel final : public Kernel {
       for (int64_t j = 0; j < tile.x.count; j += neighbours) {
         writer_.store(block.frame,
                       {results.at(i * kWinogradOutputs + j, 0).data, results.stride,
-                       first + (i * x.output + j) * x.dilation, neighbours, panel.first_column, panel.columns});
+                       first + i * row_pixels + j * x.dilation, neighbours, panel.first_column, panel.columns});
       }
     }
   }
@@ -247,7 +264,8 @@ class WinogradKernel final : public Kernel {
 
 std::unique_ptr<Kernel> make_winograd_kernel(const Step& step, const View& input, const Filters& filters,
                                              Compilation& compilation) {
-  const bool transforms_ahead = typical_tiles(step) > kBlockTiles && element_count(filters.shape) <= kMostWeightsAhead;
+  const bool transforms_ahead =
+      typical_tiles(step) >= kLeastTilesAhead && element_count(filters.shape) <= kMostWeightsAhead;
   return std::make_unique<WinogradKernel>(step, input, filters, transforms_ahead, compilation);
 }
 
@@ -255,7 +273,7 @@ bool suits_winograd(const Step& step, const Filters& filters, const Compilation&
   const Attributes& attributes = step.node->attributes;
   const Sizes& dilations = attributes.integers("dilations");
   if (filters.shape[1] != 3 || filters.shape[2] != 3 || attributes.integers("strides") != Sizes{1, 1} ||
-      dilations[0] != dilations[1] ||
+      dilations[0] % dilations[1] != 0 ||
       std::min(filters.depth(), filters.shape[0] / filters.packed_groups()) < kLeastChannels) {
     return false;
   }

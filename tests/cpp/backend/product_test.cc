@@ -4,6 +4,7 @@
 
 #include "base/convert.h"
 #include "compiler/compiler.h"
+#include "ops/activation.h"
 #include "ops/math.h"
 #include "ops/movement.h"
 #include "ops/window.h"
@@ -54,6 +55,7 @@ Values with_each_epilogue(const std::function<Value(uint64_t seed)>& layer) {
   return {other,
           clamp(layer(30) + other, -0.25, 0.5),
           gated * sigmoid(gated),
+          leaky_relu(layer(70), 0.1),
           elementwise(Fn::kGelu, {layer(40)}) + other,
           relu(layer(50)) * scale + tanh(other),
           move_axis(layer(60), -1, 0)};
@@ -237,6 +239,7 @@ TEST_P(EveryBackend, ConvolutionTakesAnyImageSize) {
       {"Winograd without padding", 16, {16, {3, 3}, {}}},
       {"Winograd over a long depth", 70, {35}},
       {"Winograd, dilated", 17, {18, {3, 3}, padded(3, 1, 3)}},
+      {"Winograd, dilated downwards", 16, {16, {3, 3}, {.dilations = {2, 1}, .before = {2, 1}, .after = {2, 1}}}},
       {"narrow groups", 32, {32, {3, 3}, padded(1), 8}},
       {"narrow groups, strided", 24, {24, {3, 3}, padded(1, 2), 3}},
       {"narrow groups with more outputs", 32, {64, {3, 3}, padded(1), 8}},
@@ -304,6 +307,18 @@ TEST_P(EveryBackend, FirstConvolutionReadsPlanesOfChannels) {
     return with_each_epilogue([&](uint64_t seed) { return convolve(in[0], {32}, seed); });
   });
   expect_matches_reference(model, GetParam(), one_input_each({{2, 5, 31, 3}}));
+}
+
+TEST_P(EveryBackend, FirstConvolutionFeedsADepthwiseOne) {
+  for (const int64_t stride : {1, 2}) {
+    const Model model = trace({f32("n", 3, "h", "w")}, [&](const Values& in) {
+      const Value first = relu(convolve(move_axis(in[0], 1, 3), {24, {3, 3}, padded(1, 2)}));
+      const Value mixed = relu(convolve(first, {24, {3, 3}, padded(1, stride), 24}, 3));
+      return Values{stride == 1 ? dense_layer(mixed, 16, 5) : reduce_mean(mixed, {1, 2}, kDropDims)};
+    });
+    expect_matches_reference(model, GetParam(),
+                             one_input_each({{1, 3, 1, 1}, {3, 3, 9, 7}, {1, 3, 77, 131}, {0, 3, 4, 4}}));
+  }
 }
 
 TEST_P(EveryBackend, ConvolutionTakesTapsThatLieMostlyOutside) {

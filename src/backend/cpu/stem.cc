@@ -1,16 +1,16 @@
-// A network's first convolution, which has too few channels for a matrix product's rows. It reads padded copies of a
-// few rows of the image, in which every window lies at a fixed distance from the first.
+// It reads padded copies of a few rows of the image, in which every window lies at a fixed distance from the first.
+#include "backend/cpu/stem.h"
+
 #include <algorithm>
 #include <array>
 
-#include "backend/cpu/conv.h"
 #include "backend/cpu/dispatch.h"
 #include "backend/cpu/view_ref.h"
 #include "backend/cpu/work_sharing.h"
 #include "passes/view.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backend/cpu/stem_conv.cc"
+#define HWY_TARGET_INCLUDE "backend/cpu/stem.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -22,7 +22,6 @@ namespace {
 
 // The sums of two vectors for each fill the registers.
 constexpr int kPixels = kVectorRegisters / 2 - 2;
-constexpr int64_t kBandRows = 4;
 
 /// One row of outputs for one panel.
 struct Line {
@@ -32,6 +31,10 @@ struct Line {
   const float* weights;
   int64_t pixels;
   int64_t columns;
+  /// Input that is read soon. Each tile fetches the next `upcoming_floats` of each of its planes.
+  Rows<const float> upcoming;
+  int64_t upcoming_planes;
+  int64_t upcoming_floats;
 };
 
 /// Neighbouring windows lie `kStep` floats apart.
@@ -40,6 +43,8 @@ HWY_FLATTEN void convolve_line(const Line line, const Destination& destination) 
   const Finishing finishing(destination);
   const VectorWriter writer(finishing);
   for (int64_t first = 0; first < line.pixels; first += kPixels) {
+    finishing.rest.output.at(first + kPixels, 0).prefetch(kPixels, kVectors * kLanes);
+    line.upcoming.at(0, first / kPixels * line.upcoming_floats).prefetch(line.upcoming_planes, line.upcoming_floats);
     F sums[kVectors][kPixels];
     CAMSHAFT_UNROLL for (int j = 0; j < kVectors; ++j) {
       const F bias = writer.bias(j * kLanes, line.columns - j * kLanes);
@@ -75,65 +80,69 @@ HWY_FLATTEN void convolve_line(const Line line, const Destination& destination) 
 /// For panels of one and of two vectors.
 using LineFunctions = std::array<void (*)(Line, const Destination&), 2>;
 
-template <int... kSteps>
-std::optional<LineFunctions> functions_for(int64_t step) {
-  std::optional<LineFunctions> found;
-  ((found = step == kSteps ? LineFunctions{convolve_line<kSteps, 1>, convolve_line<kSteps, 2>} : found), ...);
-  return found;
+template <int kStep>
+constexpr LineFunctions kLineFunctions = {convolve_line<kStep, 1>, convolve_line<kStep, 2>};
+
+/// `step` divides 6: a stride of 1 or 2, over planes or over pixels of three channels.
+LineFunctions functions_for(int64_t step) {
+  return step == 1   ? kLineFunctions<1>
+         : step == 2 ? kLineFunctions<2>
+         : step == 3 ? kLineFunctions<3>
+                     : kLineFunctions<6>;
 }
 
-class StemKernel final : public Kernel {
+class PaddingStem final : public Stem {
  public:
-  /// `input` is [N, H, W, C] with dense rows, of single channels or else of whole pixels.
-  StemKernel(const Step& step, const View& input, const Filters& filters, const LineFunctions& functions,
-             Compilation& compilation)
-      : geometry_(step, input, compilation.context().sizes),
-        input_(input, compilation.context()),
-        writer_(step, compilation.context()),
-        functions_(functions),
-        cell_(input.strides[2].value()),
-        planes_(filters.depth() / cell_),
-        columns_(filters.shape[0]) {
+  PaddingStem(const StemSteps& stem, int64_t step, Compilation& compilation)
+      : geometry_(*stem.steps.back(), stem.input, compilation.context().sizes),
+        input_(stem.input, compilation.context()),
+        functions_(functions_for(step)),
+        cell_(stem.input.strides[2].value()),
+        planes_(stem.filters.depth() / cell_) {
     Gemm gemm = compilation.float_gemm();
     gemm.panel_width = 2 * kLanes;
-    packed_ = &compilation.pack(filters, gemm);
+    packed_ = &compilation.pack(stem.filters, gemm);
   }
 
-  void run(const Frame& frame) const override {
-    Plan plan{.images = geometry_.layout(frame), .destination = writer_.destination(frame)};
-    const auto& [pixels, count, y, x] = plan.images;
-    if (x.output == 0) return;
-    plan.row_floats = ((round_up<int64_t>(x.output, kPixels) - 1) * x.stride + x.taps) * cell_;
-    const int64_t padded_floats = ((kBandRows - 1) * y.stride + y.taps) * planes_ * plan.row_floats;
-    const int64_t sums = writer_.is_direct() ? 0 : x.output * columns_;
-    const Scratch scratch =
-        queue_of(frame).scratch(packed_->depth * sizeof(int64_t) + (padded_floats + sums) * sizeof(float));
-    const int64_t work = plan.images.output_pixels() * packed_->size();
-    share_work(
-        frame, count * y.output, work,
-        [&](int64_t begin, int64_t end, int thread) {
-          const std::span offsets(scratch.of<int64_t>(thread), packed_->depth);
-          auto* padded = reinterpret_cast<float*>(offsets.data() + offsets.size());
-          fill_offsets(plan, offsets);
-          for (int64_t line = begin, rows = 0; line < end; line += rows) {
-            rows = std::min({kBandRows, end - line, plan.images.y.output - line % plan.images.y.output});
-            pad_rows(frame, plan, line, rows, padded);
-            for (int64_t i = 0; i < rows; ++i) {
-              const float* cells = padded + i * plan.images.y.stride * planes_ * plan.row_floats;
-              convolve(frame, plan, line + i, cells, offsets, padded + padded_floats);
-            }
-          }
-        },
-        /*max_ranges_per_thread=*/4);
+  int64_t scratch_floats(const Frame& frame, int64_t rows) const override {
+    const Plan plan = this->plan(frame);
+    const ConvAxis& y = plan.images.y;
+    return round_up<int64_t>(2 * packed_->depth + ((rows - 1) * y.stride + y.taps) * planes_ * plan.row_floats, kLanes);
+  }
+
+  void convolve(const Frame& frame, int64_t line, int64_t rows, const Destination& destination,
+                float* scratch) const override {
+    const Plan plan = this->plan(frame);
+    const std::span offsets(reinterpret_cast<int64_t*>(scratch), packed_->depth);
+    float* cells = scratch + 2 * packed_->depth;
+    fill_offsets(plan, offsets);
+    pad_rows(frame, plan, line, rows, cells);
+    const auto& [source, count, y, x] = plan.images;
+    const int64_t pixels = x.output;
+    for (int64_t row = 0; row < rows; ++row, cells += y.stride * planes_ * plan.row_floats) {
+      const int64_t later = y.start(line % y.output + rows + row) + y.taps - y.stride;
+      const Rows<const float> upcoming{input_.at<float>(frame, line / y.output, later), input_.stride(frame, 3)};
+      for (int64_t position = 0; position < packed_->panels.count(); ++position) {
+        const Panel panel = packed_->panels[position];
+        functions_[panel.width / kLanes - 1](
+            {cells, offsets, packed_->of(panel), pixels, panel.columns, upcoming,
+             position == 0 && y.contains(later) ? planes_ : 0, kPixels * x.stride * y.stride * cell_},
+            destination.at(row * pixels, panel.first_column));
+      }
+    }
   }
 
  private:
   struct Plan {
     Images images;
-    Destination destination;
     /// Of one plane of a padded row.
     int64_t row_floats = 0;
   };
+
+  Plan plan(const Frame& frame) const {
+    const Images images = geometry_.layout(frame);
+    return {images, ((round_up<int64_t>(images.x.output, kPixels) - 1) * images.x.stride + images.x.taps) * cell_};
+  }
 
   void fill_offsets(const Plan& plan, std::span<int64_t> offsets) const {
     auto offset = offsets.begin();
@@ -164,37 +173,19 @@ class StemKernel final : public Kernel {
     }
   }
 
-  void convolve(const Frame& frame, const Plan& plan, int64_t line, const float* cells,
-                std::span<const int64_t> offsets, float* sums) const {
-    const int64_t pixels = plan.images.x.output;
-    const Destination to =
-        writer_.is_direct() ? plan.destination.at(line * pixels, 0) : Destination{.output = {sums, columns_}};
-    for (int64_t position = 0; position < packed_->panels.count(); ++position) {
-      const Panel panel = packed_->panels[position];
-      functions_[panel.width / kLanes - 1]({cells, offsets, packed_->of(panel), pixels, panel.columns},
-                                           to.at(0, panel.first_column));
-    }
-    if (!writer_.is_direct()) writer_.store(frame, {sums, columns_, line * pixels, pixels, 0, columns_});
-  }
-
   ConvGeometry geometry_;
   ViewRef input_;
-  ResultWriter writer_;
   LineFunctions functions_;
   /// A pixel's channels are `cell_` neighbouring floats in each of `planes_` planes.
   int64_t cell_;
   int64_t planes_;
-  int64_t columns_;
   const PackedWeights* packed_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> stem_kernel(const Step& step, const View& input, const Filters& filters,
-                                    Compilation& compilation) {
-  const int64_t step_floats = step.node->attributes.integers("strides")[1] * input.strides[2].value();
-  const std::optional<LineFunctions> functions = functions_for<1, 2, 3, 6>(step_floats);
-  return functions ? std::make_unique<StemKernel>(step, input, filters, *functions, compilation) : nullptr;
+std::unique_ptr<Stem> padding_stem(const StemSteps& stem, int64_t step, Compilation& compilation) {
+  return std::make_unique<PaddingStem>(stem, step, compilation);
 }
 
 }  // namespace camshaft::cpu::HWY_NAMESPACE
@@ -203,6 +194,50 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace camshaft::cpu {
 namespace {
+
+class StemKernel final : public Kernel {
+ public:
+  StemKernel(const StemSteps& stem, Compilation& compilation)
+      : geometry_(*stem.steps.back(), stem.input, compilation.context().sizes),
+        writer_(*stem.steps.back(), compilation.context()),
+        stem_(make_stem(stem, compilation)),
+        columns_(stem.filters.shape[0]),
+        weights_(element_count(stem.filters.shape)) {}
+
+  void run(const Frame& frame) const override {
+    const Images images = geometry_.layout(frame);
+    if (images.output_pixels() == 0) return;
+    const int64_t height = images.y.output;
+    const int64_t width = images.x.output;
+    const int64_t sums = writer_.is_direct() ? 0 : Stem::kBandRows * width * columns_;
+    const Scratch scratch =
+        queue_of(frame).scratch((sums + stem_->scratch_floats(frame, Stem::kBandRows)) * sizeof(float));
+    const Destination destination = writer_.destination(frame);
+    const auto run_lines = [&](int64_t begin, int64_t end, int thread) {
+      const Rows<float> results{scratch.of(thread), columns_};
+      for (int64_t line = begin, rows = 0; line < end; line += rows) {
+        rows = std::min({Stem::kBandRows, end - line, height - line % height});
+        stem_->convolve(frame, line, rows, writer_.is_direct() ? destination.at(line * width, 0) : Destination{results},
+                        results.data + sums);
+        if (!writer_.is_direct())
+          writer_.store(frame, {results.data, columns_, line * width, rows * width, 0, columns_});
+      }
+    };
+    share_work(frame, images.count * height, images.output_pixels() * weights_, run_lines, /*max_ranges_per_thread=*/4);
+  }
+
+ private:
+  ConvGeometry geometry_;
+  ResultWriter writer_;
+  std::unique_ptr<Stem> stem_;
+  int64_t columns_;
+  int64_t weights_;
+};
+
+/// The floats between neighbouring windows.
+int64_t step_of(const Step& step, const View& input) {
+  return step.node->attributes.integers("strides")[1] * input.strides[2].value();
+}
 
 /// If `copier` only turns planes of channels into the dense `images`, those planes.
 std::optional<View> planes_before(const Step& copier, const View& images, const Compilation& compilation) {
@@ -245,22 +280,26 @@ bool is_stem(const Step& step, const Filters& filters, const Compilation& compil
 
 }  // namespace
 
-size_t add_stem(std::span<const Step> steps, Compilation& compilation) {
-  const size_t count = steps[0].kind == Step::Kind::kLoop ? 2 : 1;
-  if (count > steps.size() || steps[count - 1].kind != Step::Kind::kConv) return 0;
-  const Step& step = steps[count - 1];
+std::optional<StemSteps> find_stem(std::span<const Step> steps, const Compilation& compilation) {
+  const bool has_copier = steps[0].kind == Step::Kind::kLoop && steps.size() > 1;
+  const Step& step = steps[has_copier ? 1 : 0];
+  if (step.kind != Step::Kind::kConv) return std::nullopt;
   const std::optional<Filters> filters =
       compilation.constant_filters(step.inputs[1], step.node->attributes.integer("groups"));
-  if (!filters || !is_stem(step, *filters, compilation)) return 0;
+  if (!filters || !is_stem(step, *filters, compilation)) return std::nullopt;
   View images = step.inputs[0];
   images.strides = dense_strides(images.shape);
-  const std::optional<View> input = count == 2 ? planes_before(steps[0], images, compilation) : images;
-  std::unique_ptr<Kernel> kernel =
-      input ? CAMSHAFT_DISPATCH(stem_kernel)(step, *input, *filters, compilation) : nullptr;
-  if (kernel == nullptr) return 0;
-  const std::array covered = {steps.data(), &step};
-  compilation.add(std::move(kernel), std::span(covered).last(count), {{*input}});
-  return count;
+  const std::optional<View> input = has_copier ? planes_before(steps[0], images, compilation) : images;
+  if (!input || 6 % step_of(step, *input) != 0) return std::nullopt;
+  return StemSteps{has_copier ? std::vector{steps.data(), &step} : std::vector{&step}, *input, *filters};
+}
+
+std::unique_ptr<Stem> make_stem(const StemSteps& stem, Compilation& compilation) {
+  return CAMSHAFT_DISPATCH(padding_stem)(stem, step_of(*stem.steps.back(), stem.input), compilation);
+}
+
+void add_stem(const StemSteps& stem, Compilation& compilation) {
+  compilation.add(std::make_unique<StemKernel>(stem, compilation), stem.steps, {{stem.input}});
 }
 
 }  // namespace camshaft::cpu
