@@ -18,7 +18,7 @@ void* OptionalLibrary::find(const char* name) const {
   }
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* address = library == nullptr ? nullptr : dlsym(library, name);
-  if (address == nullptr) fail(Code::kUnavailable, "cannot load {}: {}", file, dlerror());
+  if (address == nullptr) fail(Code::kUnavailable, "cannot load {}: {}; {}", file, dlerror(), remedy);
   return address;
 }
 

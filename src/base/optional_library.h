@@ -10,6 +10,8 @@ struct OptionalLibrary {
   std::string_view file;
   /// Completes "this Camshaft was built without ...".
   std::string_view dependency;
+  /// How to get the libraries that it needs.
+  std::string_view remedy;
 
   /// A function with C linkage. Throws Code::kUnavailable.
   template <class Function>
@@ -19,7 +21,9 @@ struct OptionalLibrary {
   void* find(const char* name) const;
 };
 
-inline constexpr OptionalLibrary kCudaLibrary = {"libcamshaft_cuda.so", "a CUDA toolkit"};
-inline constexpr OptionalLibrary kMpiLibrary = {"libcamshaft_mpi.so", "MPI"};
+inline constexpr OptionalLibrary kCudaLibrary = {"libcamshaft_cuda.so", "a CUDA toolkit",
+                                                 "install CUDA 13, or the Python package's `cuda` extra"};
+inline constexpr OptionalLibrary kMpiLibrary = {"libcamshaft_mpi.so", "MPI",
+                                                "install the MPI library that it was built with"};
 
 }  // namespace camshaft

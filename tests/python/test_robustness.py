@@ -149,10 +149,14 @@ def test_long_work_shows_progress_and_stops_on_ctrl_c(tmp_path, model, work, sta
 def test_memory_stays_flat(device):
     script = """
         from concurrent.futures import ThreadPoolExecutor
+        from threading import Barrier
+        # A pool starts only the threads that it needs, and each takes memory of its own.
+        all_started = Barrier(8)
         session = camshaft.Session(two_layers(), sys.argv[1])
         x = np.ones((257, 8), np.float32)
 
         def run_many(count):
+            all_started.wait()
             for i in range(count):
                 session.run(x[: 1 + i % 257])
 
@@ -163,7 +167,8 @@ def test_memory_stays_flat(device):
             return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
 
         with ThreadPoolExecutor(8) as pool:
-            print(-resident_after(10_000, 100) + resident_after(100_000, 1_000))
+            # The first round gives each thread's allocator time to meet every size.
+            print(-resident_after(100_000, 100) + resident_after(100_000, 1_000))
         """
     assert int(finish(start_python(script, device))) < 2 << 20
 
