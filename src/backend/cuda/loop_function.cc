@@ -56,6 +56,7 @@ Phases print_lanes(KernelSource& source, const Loop& loop, const LoopFunctionOpt
     return op.kind == Kind::kLoad && found != options.given.end() ? found - options.given.begin() : -1;
   };
   LoopPrinter printer(source, loop, axes - 1, width);
+  if (options.is_paired) printer.store_in_pairs();
   for (int i = 0; i < std::ssize(loop.code); ++i) {
     if (given_position(loop.code[i]) >= 0) printer.spread(i);
   }

@@ -21,6 +21,8 @@ struct LoopFunctionOptions {
   std::vector<BufferId> given;
   /// The caller knows so, though the sizes' bounds may not say it.
   bool rows_fit_32_bits = false;
+  /// Threads 2k and 2k + 1 make each call together, for the two halves of 2 * `width` columns of one row.
+  bool is_paired = false;
   /// If not empty, an expression that is added to each row.
   std::string first_row;
 };

@@ -216,10 +216,12 @@ std::string LoopPrinter::gather(int i) const {
 }
 
 std::string LoopPrinter::store_lanes(int i, const std::string& address, DType dtype, bool is_aligned) const {
+  std::string store = format("store_vector<{}>({}, stored, count)", width_, address);
+  if (is_aligned && is_full()) store = format("store_aligned<{}>({}, stored)", width_, address);
+  if (stores_in_pairs_ && dtype == DType::kF32 && width_ == 8 && is_multiple(loop_.sizes[vector_axis_], 16))
+    store = format("store_in_pairs<{}>({}, stored)", is_aligned, address);
   return format("{{\nVector<{}, {}> stored;\n{}{};\n}}\n", storage_type(dtype), width_,
-                for_lanes(format("stored[l] = {};", stored_element(i, dtype))),
-                is_aligned && is_full() ? format("store_aligned<{}>({}, stored)", width_, address)
-                                        : format("store_vector<{}>({}, stored, count)", width_, address));
+                for_lanes(format("stored[l] = {};", stored_element(i, dtype))), store);
 }
 
 std::string LoopPrinter::store(int i) const {

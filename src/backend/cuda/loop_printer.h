@@ -26,6 +26,8 @@ class LoopPrinter {
   void spread(int i);
   /// From now on the value is kept for each of `chunks` iterations of a loop over `c`.
   void keep_per_chunk(int i, int chunks) { chunks_[i] = chunks; }
+  /// Threads 2k and 2k + 1 will store together, and have neighbouring indices of the vector axis.
+  void store_in_pairs() { stores_in_pairs_ = true; }
   /// The value in lane `l`.
   std::string value(int i) const;
   /// The same, saturated if it is a float32 that might not fit the type in which it will be stored.
@@ -65,6 +67,7 @@ class LoopPrinter {
   const Loop& loop_;
   int vector_axis_;
   int width_;
+  bool stores_in_pairs_ = false;
   std::vector<bool> has_lanes_;
   std::vector<int> chunks_;
 };

@@ -6,6 +6,7 @@
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loop_function.h"
 #include "backend/cuda/loop_printer.h"
+#include "backend/cuda/row_statistics.h"
 #include "backend/cuda/scalar_code.h"
 #include "base/format.h"
 #include "base/memory.h"
@@ -349,6 +350,11 @@ std::vector<Call> split_calls(Compilation& compilation, const Loop& loop, const 
 }  // namespace
 
 std::vector<Call> reduction_calls(Compilation& compilation, const Loop& loop) {
+  if (const auto parts = runs_across_rows(loop) ? std::nullopt : separate_statistics(compilation.schedule, loop)) {
+    std::vector<Call> calls = loop_calls(compilation, parts->gathering);
+    std::ranges::move(loop_calls(compilation, parts->applying), std::back_inserter(calls));
+    return calls;
+  }
   const Layout layout = choose_layout(compilation, loop);
   KernelSource source(compilation);
   RowPrinter printer(source, loop, layout, {.awaits_inputs = true});

@@ -107,6 +107,14 @@ std::vector<Case> loop_cases() {
        {f32("a", 776)},
        [](const Values& x) { return Values{layer_norm(x[0], {1}, random_weights(x[0], {776}, 1), {}, 1e-5)}; },
        {{{"a", 1}}, {{"a", 133}}}},
+      {"RowsStoredAcross",
+       {f32("a", 96, "b")},
+       [](const Values& x) {
+         const Value rows = reshape(x[0], {x[0].dim(0), 3, x[0].dim(2) * 32});
+         const Value normalized = reshape(layer_norm(rows, {2}, {}, {}, 1e-5), x[0].shape());
+         return Values{swap_axes(relu(normalized), 1, 2), swap_axes(softmax(x[0], 2), 1, 2)};
+       },
+       {{{"a", 2}, {"b", 400}}, {{"a", 1}, {"b", 3}}, {{"a", 1}, {"b", 0}}}},
       {"SoftmaxOfAnyLength",
        {f32("a", "b")},
        [](const Values& x) { return Values{softmax(x[0] * 1e30, 1)}; },

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "attention_operands.cuh"
+#include "loop.cuh"
 
 /// Config also has kQueryWarps, kKeyWarps, kWarpKeys, kStages (1 or 2), kUsesTensorCores and kUsesGroups. Groups have
 /// four query warps and 64 keys.
@@ -123,16 +124,24 @@ class TiledAttention {
       HeadView<Stored> view = view_;
       view.data = view_.at(first, 0);
       const int left = column() < kDepth ? end - int(first + row()) : 0;
-      UNROLL for (int i = 0; i < kRows; i += kRowsAtOnce) {
-        if (i + kRowsAtOnce > kRows && i + row() >= kRows) break;
-        const u32 target = kUsesGroups ? tile + (column() / 64 * kRows + i) * 128 + swizzled(row(), column() / 8)
-                                       : tile + (i + row()) * pitch(kDepth) + column() * sizeof(T);
-        if constexpr (kIsAligned && kIsSame<T, Stored>) {
-          copy_async(target, view.at(i, column()), i < left ? 16 : 0);
-        } else {
-          const auto run = load_run<kChunk<T>, kDepth, kIsAligned>(view, i, column(), i < left);
-          if constexpr (Config::kUsesTensorCores) store_shared(target, narrow_chunk<T>(run));
-          else store_shared(target, VectorWords<float, 4>{run}.words[0]);
+      const auto has_row = [&](int i) { return i + kRowsAtOnce <= kRows || i + row() < kRows; };
+      const auto target = [&](int i) {
+        return kUsesGroups ? tile + (column() / 64 * kRows + i) * 128 + swizzled(row(), column() / 8)
+                           : tile + (i + row()) * pitch(kDepth) + column() * sizeof(T);
+      };
+      if constexpr (kIsAligned && kIsSame<T, Stored>) {
+        UNROLL for (int i = 0; i < kRows; i += kRowsAtOnce) {
+          if (has_row(i)) copy_async(target(i), view.at(i, column()), i < left ? 16 : 0);
+        }
+      } else {
+        UNROLL for (int top = 0; top < kRows; top += kRunsAtOnce * kRowsAtOnce) {
+          Run runs[kRunsAtOnce];
+          load(view, top, min(left, kRows - int(row())), runs);
+          UNROLL for (int j = 0, i = top; j < kRunsAtOnce; ++j, i += kRowsAtOnce) {
+            if (i >= kRows || !has_row(i)) break;
+            if constexpr (Config::kUsesTensorCores) store_shared(target(i), narrow_chunk<T>(runs[j].vector));
+            else store_shared(target(i), runs[j].words[0]);
+          }
         }
       }
     }
@@ -140,9 +149,30 @@ class TiledAttention {
    private:
     static constexpr int kChunks = padded(kDepth) / kChunk<T>;
     static constexpr int kRowsAtOnce = kThreads / kChunks;
+    static constexpr int kRunsAtOnce = 4;
+    using Run = VectorWords<Stored, kChunk<T>>;
 
     INLINE static u32 row() { return threadIdx.x / kChunks; }
     INLINE static u32 column() { return threadIdx.x % kChunks * kChunk<T>; }
+
+    /// One test of the alignment serves all the runs, so that their loads are in flight together.
+    INLINE static void load(const HeadView<Stored>& view, int top, int left, Run (&runs)[kRunsAtOnce]) {
+      constexpr int kBytes = alignof(Vector<Stored, kChunk<T>>);
+      const bool is_whole =
+          kDepth % kChunk<T> == 0 && (u64(view.data) | view.row_stride * sizeof(Stored)) % kBytes == 0;
+      UNROLL for (int j = 0; j < kRunsAtOnce; ++j) runs[j] = {};
+      const auto for_runs = [&](auto visit) {
+        UNROLL for (int j = 0; j < kRunsAtOnce; ++j) {
+          if (top + j * kRowsAtOnce < left) visit(runs[j], view.at(top + j * kRowsAtOnce, column()));
+        }
+      };
+      if (kIsAligned || is_whole) return for_runs([](Run& run, const Stored* source) { fetch_aligned(run, source); });
+      for_runs([](Run& run, const Stored* source) {
+        UNROLL for (int l = 0; l < kChunk<T>; ++l) {
+          if (kDepth % kChunk<T> == 0 || column() + l < kDepth) run.vector[l] = source[l];
+        }
+      });
+    }
 
     HeadView<Stored> view_;
   };

@@ -82,6 +82,22 @@ INLINE u32 await_choice(const i64* choice, i64 count) {
   return *choice < 0 ? 0 : *choice < count ? *choice : count - 1;
 }
 
+/// For lanes 2k and 2k + 1, which store neighbouring runs together. They swap halves so that each store fills whole
+/// sectors of memory.
+template <bool kIsAligned>
+INLINE void store_in_pairs(float* address, const Vector<float, 8>& run) {
+  const bool is_odd = threadIdx.x % 2 != 0;
+  Vector<float, 4> first, second;
+  UNROLL for (int i = 0; i < 4; ++i) {
+    const float other = __shfl_xor_sync(3u << (threadIdx.x & 30), is_odd ? run[i] : run[i + 4], 1);
+    first[i] = is_odd ? other : run[i];
+    second[i] = is_odd ? run[i + 4] : other;
+  }
+  address -= is_odd ? 4 : 0;
+  if constexpr (kIsAligned) store_aligned<4>(address, first), store_aligned<4>(address + 8, second);
+  else store_vector<4>(address, first), store_vector<4>(address + 8, second);
+}
+
 /// Brings a gather's or scatter's index into [0, size), or tells that it lies outside.
 INLINE bool resolve_index(i64& index, i64 size, bool wraps) {
   if (wraps && index < 0 && index >= -size) index += size;

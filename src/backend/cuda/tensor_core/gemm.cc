@@ -258,6 +258,7 @@ return;
                                                          .returned = moments.measured,
                                                          .unstored = {moments.measured},
                                                          .rows_fit_32_bits = true,
+                                                         .is_paired = true,
                                                          .first_row = product.first_row_code(source)});
       const std::string known = known_moments(source, moments, product, weights_[i]);
       return format("gemm.consume<{}>(a, {}, {}, {}, {});", epilogue, product.columns(), first_tile, known,
