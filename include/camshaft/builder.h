@@ -62,8 +62,7 @@ struct BuilderConfig {
   bool synchronizes_steps = false;
   Verbosity verbosity = Verbosity::kLayerNames;
   ProgressMonitor progress;
-  /// How many streams beside the caller's a GPU may run independent branches on. If it is absent, a run
-  /// uses further streams only when it is given some.
+  /// How many streams beside the caller's a GPU may run independent branches on. Absent means no limit.
   std::optional<int> max_aux_streams;
   /// Lets LoadedEngine::set_weight_budget keep weights out of a GPU's memory. The build itself puts none there.
   bool streams_weights = false;

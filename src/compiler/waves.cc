@@ -9,6 +9,8 @@ namespace {
 constexpr int kMostKernelsInWave = 4;
 /// A kernel moves forward by this many waves at most, which bounds how much longer its results take up memory.
 constexpr int kReach = 6;
+/// Streams pay for their forks and joins where at least one kernel in this many can run beside another.
+constexpr int kWorthForking = 10;
 
 /// The earliest wave with room for each kernel. Kernels that only write one buffer write separate parts of it.
 std::vector<int> earliest_waves(const Kernels& kernels, size_t buffer_count) {
@@ -36,6 +38,11 @@ std::vector<int> earliest_waves(const Kernels& kernels, size_t buffer_count) {
 
 std::vector<int> arrange_in_waves(Kernels& kernels, size_t buffer_count) {
   std::vector<int> waves = earliest_waves(kernels, buffer_count);
+  const int count = waves.empty() ? 0 : std::ranges::max(waves) + 1;
+  if ((std::ssize(kernels) - count) * kWorthForking < std::ssize(kernels)) {
+    std::iota(waves.begin(), waves.end(), 0);
+    return waves;
+  }
   std::vector<size_t> order(kernels.size());
   std::iota(order.begin(), order.end(), 0);
   // The longest kernel of a wave starts first.

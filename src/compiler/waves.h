@@ -6,7 +6,7 @@
 namespace camshaft {
 
 /// Reorders the kernels into waves, and gives the ascending wave of each. No kernel depends on another of its wave, so
-/// a wave can run all at once if its buffers do not share memory.
+/// a wave can run all at once if its buffers do not share memory. With few branches, each kernel is a wave.
 std::vector<int> arrange_in_waves(Kernels& kernels, size_t buffer_count);
 
 /// The most kernels that one wave has.

@@ -48,6 +48,7 @@ Execution::Execution(const Engine& compiled, Allocate allocate)
       segments_(program_.segment_count) {
   for (const auto& [slot, tensor] : program_.constant_slots) slots_[slot].value = tensor;
   pool_.use_allocator(allocate_);
+  if (GpuQueue* gpu = as_gpu(*queue)) gpu->use_auxiliary_streams(program_.auxiliary_streams, {});
   clear_bindings();
 }
 

@@ -67,7 +67,7 @@ def _rising(name: str, *given: Any) -> list[list[int]]:
 class IBuilderConfig(FlagSet, Settable):
     """`device` is where the engine opens fastest: a GPU if there is one, unless it is set to "cpu" or "cuda:N".
 
-    `max_aux_streams` is -1 for no limit, but runs then use further streams only when they are given some.
+    `max_aux_streams` is -1 for no limit.
     """
 
     device: str

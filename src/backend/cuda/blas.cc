@@ -119,7 +119,7 @@ class BlasProduct final : public Kernel {
     void* const target = frame.addresses[products_];
     CAMSHAFT_BLAS(cublasLtMatmul, handle_, &operation, &one, weights_, &weights,
                   static_cast<const float*>(frame.addresses[input_]) + frame[offset_], &input, &zero, target, &products,
-                  target, &products, &best.algo, nullptr, 0, queue_of(frame).place_launch().stream);
+                  target, &products, &best.algo, nullptr, 0, queue_of(frame).launch_stream());
     epilogue_->run(frame);
   }
 

@@ -12,8 +12,8 @@
 namespace camshaft::cuda {
 namespace {
 
-/// The driver's limit, less room for padding and the second parameter.
-constexpr size_t kMaxArgumentBytes = 32'640;
+/// The driver's limit.
+constexpr size_t kMaxArgumentBytes = 32'764;
 
 template <class Compute>
 std::string add_argument(KernelSource& source, const std::string& type, Compute compute) {
@@ -59,14 +59,14 @@ void Call::launch(const Frame& frame) const {
   alignas(128) std::array<std::byte, kMaxArgumentBytes> bytes;
   for (const Argument& argument : arguments_) argument.write(frame, bytes.data() + argument.offset);
 
-  const Placement placement = queue_of(frame).place_launch();
+  const CudaQueue& queue = queue_of(frame);
   std::array<cudaLaunchAttribute, 3> attributes = {};
   cudaLaunchConfig_t config = {.gridDim = dim3(blocks[0], blocks[1], blocks[2]),
                                .blockDim = dim3(threads_),
                                .dynamicSmemBytes = static_cast<size_t>(function_->shared_bytes),
-                               .stream = placement.stream,
+                               .stream = queue.launch_stream(),
                                .attrs = attributes.data()};
-  if (placement.starts_early) {
+  if (queue.overlaps_kernels()) {
     cudaLaunchAttribute& overlap = attributes[config.numAttrs++];
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;
@@ -78,15 +78,13 @@ void Call::launch(const Frame& frame) const {
     cluster.val.clusterDim.y = function_->cluster[1];
     cluster.val.clusterDim.z = function_->cluster[2];
   }
-  if (const cudaAccessPolicyWindow& window = queue_of(frame).cached_window(); window.num_bytes > 0) {
+  if (const cudaAccessPolicyWindow& window = queue.cached_window(); window.num_bytes > 0) {
     cudaLaunchAttribute& cached = attributes[config.numAttrs++];
     cached.id = cudaLaunchAttributeAccessPolicyWindow;
     cached.val.accessPolicyWindow = window;
   }
-  uint32_t is_independent = placement.is_independent;
-  std::array<void*, 2> parameters = {bytes.data(), &is_independent};
-  if (const cudaError_t status = cudaLaunchKernelExC(&config, function_->handle, parameters.data());
-      status != cudaSuccess) {
+  void* parameter = bytes.data();
+  if (const cudaError_t status = cudaLaunchKernelExC(&config, function_->handle, &parameter); status != cudaSuccess) {
     check(status, format("launch the kernel '{}'", function_->name));
   }
 }
@@ -220,15 +218,9 @@ Call KernelSource::finish(std::string_view name, const std::string& body, const 
   const std::string bounds = shape.resident_blocks > 0 ? format("{}, {}", shape.threads, shape.resident_blocks)
                                                        : std::to_string(shape.threads);
   std::string text = format(
-      R"(#define KERNEL_NAME "{0}"
-#include "prelude.cuh"
-{1}struct Args {{
-{2}}};
-{3}extern "C" __global__ void __launch_bounds__({4}) {0}(const __grid_constant__ Args a, u32 /*is_independent*/) {{
-const EndsInOrder ends_in_order;
-{5}}}
-)",
-      entry, includes_, members_, definitions_, bounds, body);
+      "#include \"prelude.cuh\"\n{}struct Args {{\n{}}};\n{}"
+      "extern \"C\" __global__ void __launch_bounds__({}) {}(const __grid_constant__ Args a) {{\n{}}}\n",
+      includes_, members_, definitions_, bounds, entry, body);
   call_.function_ = compilation_.library.add(entry, std::move(text), shape);
   for (size_t axis = 0; axis < shape.grid.size(); ++axis) call_.grid_[axis] = compilation_.sizes.add(shape.grid[axis]);
   call_.threads_ = shape.threads;

@@ -72,7 +72,7 @@ std::string storage_type(DType dtype);
 /// compiled once. device/prelude.cuh is always included.
 ///
 /// A kernel may start while those before it still run. Until it has called `await_inputs()` it may read only
-/// constants and write nothing, and at least one thread of it must make that call. The call must be inlined.
+/// constants and write nothing, and at least one thread of it must make that call.
 class KernelSource {
  public:
   explicit KernelSource(Compilation& compilation) : compilation_(compilation) {}

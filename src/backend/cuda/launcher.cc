@@ -3,7 +3,6 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
-#include <utility>
 
 namespace camshaft::cuda {
 namespace {
@@ -44,7 +43,7 @@ bool disturbs(const Launch& launch, const Kernel& writer, const Kernel& other) {
 }
 
 std::span<const Kernel* const> wave_at(const Launch& launch, std::span<const Kernel* const> rest) {
-  const size_t most = launch.buffer_bytes.empty() ? 1 : std::min(rest.size(), kLongestWave);
+  const size_t most = std::min(rest.size(), kLongestWave);
   size_t length = 1;
   const auto conflicts = [&](const Kernel* member) {
     return disturbs(launch, *member, *rest[length]) || disturbs(launch, *rest[length], *member);
@@ -71,7 +70,7 @@ void Launcher::run(const Launch& launch, const Frame& frame, cudaStream_t main) 
   const auto finish = [](Launcher* launcher) { launcher->current_.reset(); };
   const std::unique_ptr<Launcher, decltype(finish)> scope(this);
   for (std::span<const Kernel* const> rest = launch.kernels; !rest.empty();) {
-    const std::span<const Kernel* const> wave = wave_at(launch, rest);
+    const std::span<const Kernel* const> wave = lanes_.empty() ? rest : wave_at(launch, rest);
     run_wave(wave, frame, main);
     rest = rest.subspan(wave.size());
   }
@@ -91,19 +90,7 @@ void Launcher::run_wave(std::span<const Kernel* const> wave, const Frame& frame,
 
 void Launcher::run_on(cudaStream_t stream, std::span<const Kernel* const> wave, size_t first, const Frame& frame) {
   current_ = stream;
-  has_leader_ = false;
-  for (size_t i = first; i < wave.size(); i += lanes_.size() + 1) {
-    is_next_independent_ = has_leader_ && starts_early_;
-    const TracedRange range(name_of_ ? name_of_(*wave[i]) : nullptr);
-    wave[i]->run(frame);
-  }
-}
-
-Placement Launcher::place(cudaStream_t main) {
-  if (!current_) return {main, starts_early_};
-  has_leader_ = true;
-  // Only a kernel's first launch is independent. The others follow it.
-  return {*current_, starts_early_, std::exchange(is_next_independent_, false)};
+  for (size_t i = first; i < wave.size(); i += lanes_.size() + 1) wave[i]->run(frame);
 }
 
 }  // namespace camshaft::cuda

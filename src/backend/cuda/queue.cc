@@ -99,7 +99,7 @@ void Staging::to_host(std::byte* target, const std::byte* source, size_t bytes, 
 CudaQueue::CudaQueue(const Target& target, int counter_count, Allocate allocator)
     : device_(*target.device),
       allocate_(std::move(allocator)),
-      launcher_(target.architecture >= 90 && !is_turned_off("CAMSHAFT_CUDA_OVERLAP")) {
+      overlaps_kernels_(target.architecture >= 90 && !is_turned_off("CAMSHAFT_CUDA_OVERLAP")) {
   const DeviceScope scope(device_);
   // A blocking stream is ordered with the default one, where other libraries leave their work.
   own_stream_ = create_stream(cudaStreamDefault);

@@ -60,8 +60,9 @@ class CudaQueue final : public GpuQueue {
   void lend_stream(const std::function<void(Stream)>& enqueue) override;
 
   // For kernels.
-  /// Called once for each launch.
-  Placement place_launch() { return launcher_.place(stream_); }
+  cudaStream_t launch_stream() const { return launcher_.current().value_or(stream_); }
+  /// Kernels start before their predecessors end (programmatic dependent launch).
+  bool overlaps_kernels() const { return overlaps_kernels_; }
   const cudaAccessPolicyWindow& cached_window() const { return cached_window_; }
   uint32_t* counters() const { return static_cast<uint32_t*>(counters_.get()); }
   FaultRecord* fault_record() const { return static_cast<FaultRecord*>(fault_record_.get()); }
@@ -83,6 +84,7 @@ class CudaQueue final : public GpuQueue {
 
   int device_;
   Allocate allocate_;
+  bool overlaps_kernels_;
   Launcher launcher_;
   bool replays_graphs_ = true;
   cudaAccessPolicyWindow cached_window_ = {};
@@ -99,6 +101,6 @@ class CudaQueue final : public GpuQueue {
   std::map<Fingerprint, std::list<CachedGraph>::iterator> graph_positions_;
 };
 
-inline CudaQueue& queue_of(const Frame& frame) { return static_cast<CudaQueue&>(*frame.queue); }
+inline const CudaQueue& queue_of(const Frame& frame) { return static_cast<const CudaQueue&>(*frame.queue); }
 
 }  // namespace camshaft::cuda

@@ -342,9 +342,8 @@ void ContextState::prepare_gpu() {
   gpu_->keep_in_cache(scratch.data(), scratch ? std::min(persistent_cache_limit, scratch.bytes()) : 0);
   if (has_usual_streams_ && next_aux_streams.empty()) return;
   const std::vector<Stream> given = std::exchange(next_aux_streams, {});
-  const bool forks = !given.empty() || compiled_->manifest.max_aux_streams > 0;
   has_usual_streams_ = false;
-  gpu_->use_auxiliary_streams(forks ? compiled_->aux_stream_count() : 0, given);
+  gpu_->use_auxiliary_streams(compiled_->aux_stream_count(), given);
   has_usual_streams_ = given.empty();
 }
 

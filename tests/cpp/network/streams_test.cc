@@ -115,7 +115,7 @@ TEST_F(NetworkOnGpu, BranchesRunOnTheStreamsThatOneRunIsLent) {
     slow.release();
     EXPECT_TRUE(branches.bound.result().identical_to(branches.result));
   }
-  EXPECT_EQ(CapturedRun(context, main.handle).first_kernels().size(), 1);
+  EXPECT_EQ(CapturedRun(context, main.handle).first_kernels().size(), 3);
 }
 
 TEST_F(NetworkOnGpu, BranchesKeepToTheMostStreamsAndCanBeCaptured) {

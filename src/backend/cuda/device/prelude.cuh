@@ -28,29 +28,12 @@ struct e4m3 {
 
 extern __shared__ __align__(1024) u8 shared_memory[];
 
-/// The kernel's second parameter (Placement in launcher.h): all that it needs was finished before it started.
-INLINE bool is_independent() {
-  u32 flag;
-  asm("ld.param.u32 %0, [" KERNEL_NAME "_param_1];" : "=r"(flag));
-  return flag != 0;
-}
-
-/// Waits until the earlier kernels that this one depends on have finished and their writes are visible.
+/// Waits until all earlier kernels have finished and their writes are visible.
 INLINE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
-  if (is_independent()) asm volatile("fence.acquire.gpu;" ::: "memory");
-  else asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
-
-/// A kernel waits only for the one before it, so an independent one must not end before its own predecessor.
-struct EndsInOrder {
-  INLINE ~EndsInOrder() {
-#if __CUDA_ARCH__ >= 900
-    if (is_independent() && blockIdx.x + threadIdx.x == 0) asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-  }
-};
 
 /// Once every block has called this, the next kernel may start and run up to its own await_inputs().
 INLINE void start_next_kernel() {
