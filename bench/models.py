@@ -198,7 +198,7 @@ TABLES: dict[str, dict[str, Model]] = {
     "gpu_unseen": {
         "inception_v3": classifier("inception_v3"),
         "efficientnet_v2_s": classifier("efficientnet_v2_s"),
-        "deeplabv3_resnet50": segmenter("deeplabv3_resnet50"),
+        "fcn_resnet50": segmenter("fcn_resnet50"),
         "t5_encoder": Model(
             transformer_networks.t5_encoder,
             [Tensor("input_ids", (BATCH, SEQUENCE), tokens)],

@@ -164,8 +164,11 @@ void CudaQueue::launch(const Launch& launch) {
                            !is_capturing(stream_);
   if (const cudaGraphExec_t graph = wants_graph ? find_graph(launch) : nullptr) {
     check(cudaGraphLaunch(graph, stream_), "launch a CUDA graph");
+  } else if (wants_graph) {
+    // The host sets the pace of a first run, so forking would only slow it.
+    for (const Kernel* kernel : launch.kernels) kernel->run(frame_of(launch));
   } else {
-    run_kernels(launch, stream_);
+    launcher_.run(launch, frame_of(launch), stream_);
   }
   mark_progress();
 }
@@ -191,8 +194,8 @@ void CudaQueue::forget_graphs() {
   graphs_.clear();
 }
 
-void CudaQueue::run_kernels(const Launch& launch, cudaStream_t stream) {
-  launcher_.run(launch, {.addresses = launch.addresses.data(), .sizes = launch.sizes.data(), .queue = this}, stream);
+Frame CudaQueue::frame_of(const Launch& launch) {
+  return {.addresses = launch.addresses.data(), .sizes = launch.sizes.data(), .queue = this};
 }
 
 cudaGraphExec_t CudaQueue::find_graph(const Launch& launch) {
@@ -217,7 +220,7 @@ CudaQueue::Executable CudaQueue::capture(const Launch& launch) {
   cudaGraph_t graph = nullptr;
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "capture a CUDA graph");
   try {
-    run_kernels(launch, stream);
+    launcher_.run(launch, frame_of(launch), stream);
   } catch (...) {
     if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
     throw;

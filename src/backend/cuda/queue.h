@@ -75,7 +75,7 @@ class CudaQueue final : public GpuQueue {
     Executable executable;
   };
 
-  void run_kernels(const Launch& launch, cudaStream_t stream);
+  Frame frame_of(const Launch& launch);
   cudaGraphExec_t find_graph(const Launch& launch);
   Executable capture(const Launch& launch);
   void forget_graphs();
