@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -87,6 +89,23 @@ def bytes_per_token(path: Path, config: dict[str, Any], past: int) -> int:
     return weights + 2 * config["num_hidden_layers"] * keys * (past + NEW_TOKENS // 2) * 4
 
 
+def read_bandwidth(threads: int) -> float:
+    """Bytes a second. Each thread, on a core of its own, scans far more than the caches hold."""
+    parts = [np.ones(1 << 26, np.int32) for _ in range(threads)]
+
+    def read(core: int, part: np.ndarray) -> None:
+        os.sched_setaffinity(0, {core})
+        part.max()
+
+    def one_round() -> float:
+        start = time.perf_counter()
+        list(pool.map(read, sorted(os.sched_getaffinity(0)), parts))
+        return time.perf_counter() - start
+
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(part.nbytes for part in parts) / min(one_round() for _ in range(4 * ROUNDS))
+
+
 def time_camshaft(session: camshaft.Session, past: int) -> float:
     def one_round() -> float:
         tokens = camshaft.Generator(session, max_new_tokens=NEW_TOKENS + 1).feed(list(range(100, 100 + past)))
@@ -124,6 +143,7 @@ def main() -> None:
     for past in arguments.past:
         seconds, size = time_camshaft(session, past), bytes_per_token(path, config, past)
         print(f"{past} past: {seconds * 1e3:.2f} ms a token, {size / 1e6:.1f} MB, {size / seconds / 1e9:.1f} GB/s")
+        print(f"    memory: {read_bandwidth(arguments.threads) / 1e9:.1f} GB/s")
         for target, kind in peers.items():
             theirs = time_llama(arguments.llama_bench, target, past, arguments.threads)
             print(f"    llama.cpp {kind.name}: {theirs * 1e3:.2f} ms, {theirs / seconds:.2f}x", flush=True)

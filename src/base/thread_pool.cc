@@ -8,12 +8,14 @@
 #include <chrono>
 #include <map>
 #include <mutex>
+#include <span>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "base/cpu_quota.h"
 #include "base/format.h"
+#include "base/idle_fetch.h"
 #include "base/memory.h"
 
 namespace camshaft {
@@ -30,6 +32,18 @@ void relax() {
 #elif defined(__aarch64__)
   asm volatile("yield");
 #endif
+}
+
+/// What is left to fetch. A prefetch is harmless even if the memory has been freed since.
+thread_local std::span<const std::byte> idle_fetch;
+
+/// False if nothing is left.
+bool fetch_a_little(std::span<const std::byte>& memory) {
+  constexpr size_t kBytes = 4 * kAlignment;
+  if (memory.size() < kBytes) return false;
+  for (size_t line = 0; line < kBytes; line += kAlignment) __builtin_prefetch(&memory[line], 0, 2);
+  memory = memory.subspan(kBytes);
+  return true;
 }
 
 /// How many forks lie between the first process and this one.
@@ -190,6 +204,8 @@ class ThreadPool::Team {
 
   void await_job(const Share& own, uint32_t seen) {
     std::chrono::steady_clock::time_point deadline;
+    std::span<const std::byte> wanted = std::exchange(idle_fetch, {});
+    while (own.job.load(std::memory_order_relaxed) == seen && fetch_a_little(wanted)) continue;
     for (int spins = 1; own.job.load(std::memory_order_relaxed) == seen; ++spins) {
       relax();
       if (spins % kSpinsPerLook != 0) continue;
@@ -237,6 +253,10 @@ std::shared_ptr<ThreadPool> ThreadPool::shared(int threads) {
   std::shared_ptr<ThreadPool> pool = pools[threads].lock();
   if (!pool) pools[threads] = pool = std::make_shared<ThreadPool>(threads);
   return pool;
+}
+
+void fetch_when_idle(const void* data, int64_t bytes) {
+  idle_fetch = {static_cast<const std::byte*>(data), static_cast<size_t>(bytes)};
 }
 
 void ThreadPool::run(int64_t count, const void* body, Call call) {

@@ -11,6 +11,7 @@ namespace {
 // These keep a loop's tiles within L1 and a GPU kernel's values within registers, and fusion linear.
 constexpr size_t kMaxInstructions = 80;
 constexpr int64_t kMaxMemoryAccesses = 20;
+constexpr size_t kMaxRepeatedInstructions = 8;
 
 bool is_store(const Instruction& instruction) { return instruction.kind == Instruction::Kind::kStore; }
 
@@ -68,10 +69,11 @@ class Fuser {
   /// cheapest to store.
   enum class Round : uint8_t { kSideBranches, kAll };
 
+  bool holds_bytes(BufferId buffer) const {
+    return schedule_.buffers[buffer].dtype == DType::kU8 || schedule_.buffers[buffer].dtype == DType::kI8;
+  }
+
   bool is_side_branch(const Step& step) const {
-    const auto holds_bytes = [&](BufferId buffer) {
-      return schedule_.buffers[buffer].dtype == DType::kU8 || schedule_.buffers[buffer].dtype == DType::kI8;
-    };
     const auto is_kept = [&](BufferId buffer) {
       return (reader_counts_[buffer] > 1 || holds_bytes(buffer)) && !writers_[buffer].empty();
     };
@@ -116,7 +118,10 @@ class Fuser {
           std::ranges::count(partial_writers, producer) > 0) {
         continue;
       }
-      if (round == Round::kSideBranches && !is_side_branch(steps_[producer])) continue;
+      if (round == Round::kSideBranches && !is_side_branch(steps_[producer])) {
+        if (is_shared_widening(steps_[producer]) && repeat_in(consumer, steps_[producer])) return true;
+        continue;
+      }
       // The joint step runs where the producer did if all else that it reads is ready by then, else where the consumer
       // did.
       const bool can_hoist = producer == std::ranges::max(producers) &&
@@ -125,6 +130,27 @@ class Fuser {
       if (join(producer, consumer, can_hoist ? producer : consumer)) return true;
     }
     return false;
+  }
+
+  /// Dequantizing costs less than storing its result and reading that again, so each reader does it for itself.
+  bool is_shared_widening(const Step& step) const {
+    if (step.kind != Step::Kind::kLoop || step.loop.reduces() || step.loop.code.size() > kMaxRepeatedInstructions)
+      return false;
+    const std::vector<BufferId> reads = step.reads();
+    const std::vector<BufferId> writes = step.writes();
+    return reads.size() == 1 && holds_bytes(reads[0]) && !writers_[reads[0]].empty() && writes.size() == 1 &&
+           !holds_bytes(writes[0]) && reader_counts_[writes[0]] > 1;
+  }
+
+  bool repeat_in(int consumer, const Step& producer) {
+    std::optional<Loop> loop = fuse(producer.loop, steps_[consumer].loop);
+    if (!loop || loop->code.size() > kMaxInstructions) return false;
+    drop_stores(*loop, [widened = producer.writes()[0]](BufferId buffer) { return buffer == widened; });
+    count_reads(steps_[consumer], -1);
+    steps_[consumer].loop = *std::move(loop);
+    count_reads(steps_[consumer], 1);
+    readers_[producer.reads()[0]].push_back(consumer);
+    return true;
   }
 
   bool join(int producer, int consumer, int home) {

@@ -73,6 +73,29 @@ def test_a_gpu_takes_int8_for_large_layers_alone(device):
     assert session.calibration.error <= 0.05
 
 
+def test_a_loose_tolerance_also_rounds_the_picture_and_the_skip_connections():
+    model = parse(
+        """g (float[batch, 3, 12, 12] x) => (float[batch, 32, 4, 4] y) {
+            a = Conv(x, stem)
+            b = Relu(a)
+            skip = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (b)
+            c = Conv <pads = [1, 1, 1, 1]> (skip, inner)
+            d = Add(c, skip)
+            e = Conv(d, last)
+            y = Add(e, d)
+        }""",
+        stem=weights(32, 3, 5, 5),
+        inner=weights(32, 32, 3, 3),
+        last=weights(32, 32, 1, 1),
+    )
+    samples, unseen = ({"x": RANDOM.standard_normal((count, 3, 12, 12), np.float32)} for count in (64, 8))
+    expected = camshaft.Session(model).run(unseen)["y"]
+    for options, first in [({"tolerance": 0.1}, "int8"), ({"precision": "int8"}, "bf16")]:
+        session = camshaft.Session(model, calibration=samples, **options)
+        assert [precision for _, precision in session.calibration.layers] == [first, "int8", "int8"]
+        assert np.linalg.norm(session.run(unseen)["y"] - expected) < 0.04 * np.linalg.norm(expected)
+
+
 def test_the_choices_survive_saving_and_pickling():
     session = camshaft.Session(NETWORK, calibration=inputs(16), tolerance=1e-2)
     x = inputs(3)

@@ -9,6 +9,7 @@
 #include "backend/cpu/packed_operands.h"
 #include "backend/cpu/small_product.h"
 #include "backend/cpu/work_sharing.h"
+#include "base/idle_fetch.h"
 #include "ops/quantization.h"
 
 namespace camshaft::cpu {
@@ -19,6 +20,8 @@ constexpr int64_t kMaxBlockRows = 144;
 constexpr int64_t kPartDepth = 128;
 /// The results that go through an epilogue together, if there are few rows.
 constexpr int64_t kStripElements = 2048;
+/// Well within the second-level cache.
+constexpr int64_t kIdleFetchBytes = 384 << 10;
 /// Longer shares of the work are cut up, so that a faster thread can help a slower one.
 constexpr int64_t kTaskMultiplyAdds = 2'000'000;
 
@@ -88,7 +91,10 @@ class BlockMatMulKernel final : public Kernel {
     if (plan.row_blocks > 1) plan.row_blocks = std::min(round_up(plan.row_blocks, threads), rows);
     else plan.shares = threads * std::clamp<int64_t>(column_work / threads / kTaskMultiplyAdds, 1, 8);
     const Scratch scratch = queue_of(frame).scratch(scratch_floats(divide_up(rows, plan.row_blocks)) * sizeof(float));
-    const auto run = [&](int64_t task, int thread) { run_task(frame, plan, task, scratch.of(thread)); };
+    const auto run = [&](int64_t task, int thread) {
+      run_task(frame, plan, task, scratch.of(thread));
+      fetch_next_when_idle(frame, thread, threads);
+    };
     if (threads > 1) return pool_of(frame).parallel_for(plan.row_blocks * plan.shares, run);
     for (int64_t task = 0; task < plan.row_blocks * plan.shares; ++task) run(task, 0);
   }
@@ -157,6 +163,14 @@ class BlockMatMulKernel final : public Kernel {
                                      std::min(strip.end * width, product.columns) - strip.first * width});
       }
     }
+  }
+
+  /// Between two products the other threads wait for small steps, while memory would stand idle.
+  void fetch_next_when_idle(const Frame& frame, int thread, int64_t threads) const {
+    if (next_ == nullptr || !next_->weights.is_constant()) return;
+    const uint32_t* first = next_->panel(frame, next_->first_panel(thread, threads)).data;
+    const uint32_t* end = next_->panel(frame, next_->first_panel(thread + 1, threads)).data;
+    fetch_when_idle(first, std::min<int64_t>((end - first) * sizeof(uint32_t), kIdleFetchBytes));
   }
 
   /// What a thread probably reads when it is done with a share of `product`.

@@ -188,7 +188,7 @@ class Matcher : EpilogueReader {
   /// From the code that `decoding` reads, which may have changed its signedness since it was rounded.
   bool take_first_rounding(const Decoding& decoding) {
     const int source = byte_behind(loop_, position_);
-    if (source < 0 || decoding.origin || !decoding.step || decoding.step->buffer >= 0) return false;
+    if (source < 0 || !decoding.step || decoding.step->buffer >= 0) return false;
     const std::array<uint8_t, 256> table = tabulate(loop_, source, position_);
     const bool is_signed = at(position_).dtype == DType::kI8;
     position_ = source;
@@ -200,7 +200,8 @@ class Matcher : EpilogueReader {
     }
     const float divisor = take_literal(Fn::kDiv, 1);
     if (!can_join(divisor)) return false;
-    form_.first = {divisor, within(*rounding, take_clamp(), divisor), std::bit_cast<float>(decoding.step->bits)};
+    form_.first = {divisor, within(*rounding, take_clamp(), divisor), std::bit_cast<float>(decoding.step->bits),
+                   decoding.origin};
     return true;
   }
 

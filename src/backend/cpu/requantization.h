@@ -40,7 +40,7 @@ struct Decoding {
 /// halfway between two codes may take the other one.
 ///
 ///   x = float(result + offsets + row terms) * scales + biases
-///   x = round(clamp(x / divisor)) * step                         quantized and back
+///   x = round(clamp(x / divisor)) * step + bias                  quantized and back
 ///   x = activation(x + residual)                                 stored to `reals`
 ///   byte = table[rounding(x / divisor * factor + shift)]         stored to `codes`
 struct Requantization {
@@ -59,6 +59,7 @@ struct Requantization {
     float divisor = 1;
     Rounding rounding;
     float step = 1;
+    std::optional<Coefficient> bias;
   };
 
   bool has_integer_result = false;

@@ -162,7 +162,7 @@ struct Factors {
     for (const Coefficient& coefficient : form.scales) scale.multiply(read(coefficient, 1));
     for (const Coefficient& coefficient : form.biases) bias.add(read(coefficient, 0));
     step.fill(form.first ? form.first->step : 1);
-    step_bias.fill(0);
+    step_bias = read(form.first ? form.first->bias : std::nullopt, 0);
     if (form.first) {
       scale.divide(form.first->divisor);
       bias.divide(form.first->divisor);

@@ -22,6 +22,7 @@ namespace {
 // The held-out samples are only a few of the inputs to come, of which some are a fifth worse than the worst of them.
 constexpr double kMargin = 0.75;
 constexpr size_t kRankingSamples = 2;
+constexpr int64_t kLeastChannels = 32;
 
 /// Each takes about half the time of the one before.
 enum class Format : uint8_t { kFull, kHalf, kInt8 };
@@ -94,15 +95,16 @@ class Calibrator {
   /// As near to `format` as each layer can come.
   Choices uniform(Format format) const {
     Choices choices;
-    for (const std::optional<Int8Layer>& layer : int8_)
-      choices.layers.push_back(layer ? format : std::min(format, Format::kHalf));
+    for (size_t layer = 0; layer < layers_.size(); ++layer)
+      choices.layers.push_back(suits_int8(layer) ? format : std::min(format, Format::kHalf));
     return choices;
   }
 
-  Choices fastest() const { return {uniform(Format::kInt8).layers, true}; }
-
   Choices fastest_within(double limit) const {
-    if (error_of(fastest()) <= limit) return fastest();
+    // With the picture itself and the skip connections rounded too, the error varies twice as much between inputs.
+    Choices boldest{.has_coded_skips = true};
+    for (const std::optional<Int8Layer>& layer : int8_) boldest.layers.push_back(layer ? Format::kInt8 : Format::kHalf);
+    if (error_of(boldest) <= limit / 2) return boldest;
     if (error_of(uniform(Format::kInt8)) <= limit) return uniform(Format::kInt8);
     const Choices base = uniform(error_of(uniform(Format::kHalf)) <= limit / 2 ? Format::kHalf : Format::kFull);
     const std::vector<Move> moves = rank_moves(base);
@@ -142,6 +144,10 @@ class Calibrator {
     Format format = Format::kFull;
     double cost = 0;
   };
+
+  bool suits_int8(size_t layer) const {
+    return int8_[layer] && layers_[layer]->inputs[0].dim(-1).lower() >= kLeastChannels;
+  }
 
   Precision half_precision() const { return engine_.options().device.is_cpu() ? Precision::kBf16 : Precision::kFp16; }
 
@@ -221,7 +227,7 @@ class Calibrator {
     for (size_t layer = 0; layer < layers_.size(); ++layer) {
       const EnclosingProgress progress({"measuring layers", layer, layers_.size()});
       for (const Format format : {Format::kHalf, Format::kInt8}) {
-        if (format <= base.layers[layer] || (format == Format::kInt8 && !int8_[layer])) continue;
+        if (format <= base.layers[layer] || (format == Format::kInt8 && !suits_int8(layer))) continue;
         Choices alone = uniform(Format::kFull);
         alone.layers[layer] = format;
         const double saving = (1 + work_of(*layers_[layer])) * (format == Format::kHalf ? 0.5 : 0.25);
@@ -249,7 +255,8 @@ CalibratedEngine calibrate(const Engine& engine, const Calibration& calibration)
     reject("tolerance: expected 0 or more, got {}", *tolerance);
   const EnclosingProgress progress({"calibrating"});
   const Calibrator calibrator(engine, calibration);
-  return calibrator.finish(tolerance ? calibrator.fastest_within(kMargin * *tolerance) : calibrator.fastest());
+  return calibrator.finish(tolerance ? calibrator.fastest_within(kMargin * *tolerance)
+                                     : calibrator.uniform(Format::kInt8));
 }
 
 }  // namespace camshaft

@@ -89,6 +89,18 @@ TEST_P(EveryBackend, ANanBesideIntegerSumsBecomesTheCodeZero) {
   }
 }
 
+TEST_P(EveryBackend, CodesWithSeveralReadersKeepTheirValues) {
+  const Model model = trace({f32("n", 4, 4, 8)}, [](const Values& in) -> Values {
+    Layers layers{in[0].module(), kU8, kI8};
+    const Value sums = layers.convolve(layers.rounded(in[0], 0x1p-6, 128), {20, 1, 1, 8});
+    const Value x =
+        layers.rounded(layers.rounded(sums, 0x1p-5, 130) + iota(layers.module, 20, kF32) * 0.125, 0x1p-4, 120);
+    const Value gate = layers.rounded(reduce_mean(x, {1, 2}, kKeepDims), 0x1p-4, 128);
+    return {layers.codes(x * gate, 0x1p-2, 99), move_axis(x, 3, 1) + 1.0, pool(Fn::kAdd, x, {2, 2}, {})};
+  });
+  expect_matches_reference(model, GetParam(), {{random_tensor({3, 4, 4, 8}, 1)}});
+}
+
 TEST(QuantizedProducts, KeepANetworkInIntegers) {
   for (const DType activations : {kU8, kI8}) {
     std::vector<std::string> kernels;
