@@ -87,8 +87,8 @@ def measure(arguments: argparse.Namespace, case: Case) -> Row:
 
 def main() -> int:
     parser = make_parser(__doc__, table="cpu", precisions=["int8"])
-    parser.set_defaults(models=["resnet50", "mobilenet_v2", "efficientnet_b0", "minilm"])
-    parser.add_argument("--schemes", nargs="+", choices=SCHEMES, default=list(SCHEMES))
+    parser.set_defaults(models=["resnet50", "mobilenet_v2", "efficientnet_b0"])
+    parser.add_argument("--schemes", nargs="+", choices=SCHEMES, default=["qdq", "qdq-s8", "qlinear"])
     parser.add_argument("--threads", type=int, default=CORES)
     parser.add_argument("--seconds", type=float, default=1.0, help="timing budget per file, shared by the runtimes")
     arguments = parser.parse_args()

@@ -19,8 +19,8 @@
 namespace camshaft {
 namespace {
 
-// The held-out samples are only a few of the inputs to come, of which some are a fifth worse than the worst of them.
-constexpr double kMargin = 0.75;
+// The held-out samples are only a few of the inputs to come, of which some are a third worse than the worst of them.
+constexpr double kMargin = 2.0 / 3;
 constexpr size_t kRankingSamples = 2;
 constexpr int64_t kLeastChannels = 32;
 
