@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(camshaft VERSION 0.1.0 LANGUAGES CXX)
+project(camshaft VERSION 0.2.0 LANGUAGES CXX)
 
 option(CAMSHAFT_TESTS "Build the C++ tests" OFF)
 option(CAMSHAFT_COMMAND "Build the camshaft command" ON)
