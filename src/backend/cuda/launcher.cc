@@ -90,7 +90,10 @@ void Launcher::run_wave(std::span<const Kernel* const> wave, const Frame& frame,
 
 void Launcher::run_on(cudaStream_t stream, std::span<const Kernel* const> wave, size_t first, const Frame& frame) {
   current_ = stream;
-  for (size_t i = first; i < wave.size(); i += lanes_.size() + 1) wave[i]->run(frame);
+  for (size_t i = first; i < wave.size(); i += lanes_.size() + 1) {
+    const TracedRange range(name_of_ ? name_of_(*wave[i]) : nullptr);
+    wave[i]->run(frame);
+  }
 }
 
 }  // namespace camshaft::cuda
