@@ -112,9 +112,10 @@ class KernelSource {
   Compilation& compilation_;
   Call call_;
   std::string includes_;
-  std::string members_;
+  /// No argument lies at offset 0. NVRTC 13.0 crashes when one that does is the first member of another aggregate too.
+  std::string members_ = "  i64 unused;\n";
   std::string definitions_;
-  size_t argument_bytes_ = 0;
+  size_t argument_bytes_ = sizeof(int64_t);
   int names_ = 0;
   std::map<BufferId, std::string> buffers_;
   std::map<std::pair<BufferId, Fingerprint>, std::string> offset_buffers_;

@@ -239,6 +239,13 @@ std::vector<Case> product_cases() {
        batches,
        Precision::kFp16,
        2},
+      {"AttentionOverABoundedNumberOfHeads",
+       {f32(2, "n", 40, 16)},
+       [](const Values& x) {
+         const Value heads = slice(x[0], 1, 0, min(x[0].dim(1), 8));
+         return Values{matmul(softmax(matmul(heads, swap_axes(heads, 2, 3)), 3), heads)};
+       },
+       batches},
       {"SeparableStem",
        {f32("n", 3, 60, 62)},
        [](const Values& x) { return Values{convolve(relu(convolve(from_planes(x[0]), 32, 3, 2)), 32, 3, 1, 32)}; },
