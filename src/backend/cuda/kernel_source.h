@@ -112,10 +112,9 @@ class KernelSource {
   Compilation& compilation_;
   Call call_;
   std::string includes_;
-  /// No argument lies at offset 0. NVRTC 13.0 crashes when one that does is the first member of another aggregate too.
-  std::string members_ = "  i64 unused;\n";
+  std::string members_;
   std::string definitions_;
-  size_t argument_bytes_ = sizeof(int64_t);
+  size_t argument_bytes_ = 0;
   int names_ = 0;
   std::map<BufferId, std::string> buffers_;
   std::map<std::pair<BufferId, Fingerprint>, std::string> offset_buffers_;

@@ -148,6 +148,9 @@ static constexpr Causal kCausal = Causal({});
                          views_[4].buffer >= 0, views_[5].buffer >= 0, attention_.zeroes_nan_rows, is_aligned(0),
                          is_aligned(1), is_aligned(2), static_cast<int>(attention_.causal)));
     const Shape sizes = {views_[0].shape[1], heads_per_key_head(), queries(), keys()};
+    // NVRTC 13.0 crashes if a kernel's first argument is an `int` that also starts another aggregate.
+    if (!sizes[0].is_constant() && sizes[0].upper() <= kSmallSize)
+      source.argument("int", sizeof(int), alignof(int), [](const Frame& /*frame*/, void* /*unused*/) {});
     std::string operands = join(sizes, ", ", [&](const Dim& size) { return format("u32({})", source.size(size)); });
     for (const double factor : {attention_.scale, attention_.fill}) {
       operands += format(", __uint_as_float({}u)", std::bit_cast<uint32_t>(static_cast<float>(factor)));
