@@ -47,6 +47,8 @@ void add_step(const Step& step, Compilation& compilation) {
   const CompileContext& context = compilation.context();
   switch (step.kind) {
     case Step::Kind::kMatMul:
+      if (compilation.dtype_of(step.inputs[0]) == DType::kF64)
+        return compilation.add(make_double_matmul_kernel(step, context), step);
       return add_matmul(step, compilation);
     case Step::Kind::kConv:
       return add_conv(step, compilation);
@@ -67,10 +69,6 @@ void add_step(const Step& step, Compilation& compilation) {
 
 /// Returns how many steps the new kernels cover.
 size_t add_first_steps(std::span<const Step> steps, Compilation& compilation) {
-  if (steps[0].kind == Step::Kind::kMatMul && compilation.dtype_of(steps[0].inputs[0]) == DType::kF64) {
-    compilation.add(make_double_matmul_kernel(steps[0], compilation.context()), steps[0]);
-    return 1;
-  }
   if (const size_t count = add_block_matmuls(steps, compilation)) return count;
   const std::optional<StemSteps> stem = find_stem(steps, compilation);
   if (const size_t count = add_depthwise_block(steps, stem, compilation)) return count;

@@ -1,10 +1,20 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "backend/cpu/destination.h"
+#include "base/memory.h"
 
 namespace camshaft::cpu {
+
+/// The positions [first, end) along one axis.
+struct Reach {
+  int64_t first = 0;
+  int64_t end = 0;
+
+  int64_t count() const { return std::max<int64_t>(end - first, 0); }
+};
 
 /// How windows lie along the height or the width.
 struct ConvAxis {
@@ -19,6 +29,11 @@ struct ConvAxis {
   int64_t start(int64_t position) const { return position * stride - padding; }
   int64_t span() const { return (taps - 1) * dilation + 1; }
   bool contains(int64_t position) const { return static_cast<uint64_t>(position) < static_cast<uint64_t>(input); }
+  /// Which of `count` cells, a stride apart from `origin` on, lie in the input.
+  Reach inside(int64_t origin, int64_t count) const {
+    return {divide_up(std::max<int64_t>(-origin, 0), stride),
+            std::min(divide_up(std::max<int64_t>(input - origin, 0), stride), count)};
+  }
 };
 
 /// A convolution's input in one run.

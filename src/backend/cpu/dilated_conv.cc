@@ -12,19 +12,9 @@ namespace {
 constexpr int64_t kPartDepth = 512;
 constexpr int64_t kBandPixels = 256;
 
-/// The outputs [first, end) along one axis.
-struct Reach {
-  int64_t first = 0;
-  int64_t end = 0;
-
-  int64_t count() const { return std::max<int64_t>(end - first, 0); }
-};
-
-/// Those for which `tap` lies inside the image.
+/// The outputs for which `tap` lies inside the image.
 Reach reach_of(const ConvAxis& axis, int64_t tap) {
-  const int64_t start = axis.start(0) + tap * axis.dilation;
-  return {divide_up(std::max<int64_t>(-start, 0), axis.stride),
-          std::min(divide_up(std::max<int64_t>(axis.input - start, 0), axis.stride), axis.output)};
+  return axis.inside(axis.start(0) + tap * axis.dilation, axis.output);
 }
 
 class DilatedConvKernel final : public Kernel {

@@ -116,8 +116,7 @@ class NarrowConvKernel final : public Kernel {
     std::fill_n(planes, layout.channel * channels_, 0.0F);
     for (int64_t phase = 0; phase < y.stride * x.stride; ++phase) {
       const int64_t left = x.start(corner.column) + phase % x.stride;
-      const int64_t begin = divide_up(std::max<int64_t>(-left, 0), x.stride);
-      const int64_t end = std::min(layout.pitch, divide_up(std::max<int64_t>(x.input - left, 0), x.stride));
+      const auto [begin, end] = x.inside(left, layout.pitch);
       for (int64_t row = 0; row < layout.rows + overhang(y) && begin < end; ++row) {
         const int64_t source_row = y.start(corner.row + row) + phase / x.stride;
         if (!y.contains(source_row)) continue;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backend/cpu/index_position.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/tile_program.h"
 #include "backend/cpu/view_ref.h"
@@ -26,9 +27,8 @@ struct ElementUpdates {
 template <class T, T (*kCombine)(T, T)>
 int64_t update_elements(const ElementUpdates row, int64_t column) {
   for (; column < row.count; ++column) {
-    const int64_t given = row.indices.at<int64_t>(0, column);
-    const int64_t position = given < 0 && row.wraps ? given + row.size : given;
-    if (position < 0 || position >= row.size) break;
+    const int64_t position = index_position(row.indices.at<int64_t>(0, column), row.size, row.wraps);
+    if (position < 0) break;
     T& element = *reinterpret_cast<T*>(&row.target.at<std::byte>(0, column) + position * row.stride);
     element = kCombine(element, row.updates.at<T>(0, column));
   }
@@ -125,8 +125,8 @@ class ScatterKernel final : public Kernel {
         if (column == columns) return;
       }
       const int64_t given = read_index(&indices.at<std::byte>(0, column));
-      const int64_t position = given < 0 && wraps_ ? given + size : given;
-      if (position < 0 || position >= size) {
+      const int64_t position = index_position(given, size, wraps_);
+      if (position < 0) {
         if (ignores_bad_indices_) continue;
         reference::fail_index(origin_, given, size);
       }

@@ -1,6 +1,7 @@
 // Runs a TileProgram. Every value is a Block, and one that is constant along an axis is computed once along it.
 #include <cstring>
 
+#include "backend/cpu/index_position.h"
 #include "backend/cpu/tile_program.h"
 #include "backend/cpu/vector_gather.h"
 #include "base/memory.h"
@@ -206,8 +207,8 @@ class TileProgram::Machine {
 
     /// Null if the element is to be zero.
     std::byte* find(std::byte* origin, int64_t index) const {
-      const int64_t position = index < 0 && gather.wraps ? index + size : index;
-      if (static_cast<uint64_t>(position) < static_cast<uint64_t>(size)) return origin + position * stride;
+      const int64_t position = index_position(index, size, gather.wraps);
+      if (position >= 0) return origin + position * stride;
       if (!gather.ignores_bad_indices) reference::fail_index(gather.origin, index, size);
       return nullptr;
     }
